@@ -1,0 +1,1 @@
+"""What is true: formulas, symbolic derivatives, certified bounds, the constants, the claims."""

@@ -1,0 +1,1 @@
+"""Decision procedures for (A1) and (A2)."""

@@ -1,0 +1,1 @@
+"""Certified bounds: sups of a formula, and the constants of the proof."""

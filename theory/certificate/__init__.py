@@ -1,0 +1,1 @@
+"""The proof, in ball arithmetic, that a run converges for all later cycles."""

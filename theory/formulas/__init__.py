@@ -1,0 +1,1 @@
+"""One formula, parsed once and evaluated in float64, mpmath and Arb."""
