@@ -1,0 +1,1 @@
+"""Theory against implementation. Every check returns findings."""

@@ -1,0 +1,1 @@
+"""The audit of an activation formula or a schedule."""

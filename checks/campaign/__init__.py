@@ -1,0 +1,1 @@
+"""Generated cases, known faults, and campaigns over both."""

@@ -1,0 +1,1 @@
+"""Strong convergence: (A4), and the certificate."""

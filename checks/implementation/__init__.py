@@ -1,0 +1,1 @@
+"""The audit of a user's code for an activation."""

@@ -1,0 +1,1 @@
+"""Evidence for each numbered statement of the two papers."""

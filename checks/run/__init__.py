@@ -1,0 +1,1 @@
+"""The checks along one training run."""

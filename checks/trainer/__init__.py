@@ -1,0 +1,1 @@
+"""The checks of a user's training loop, step by step."""

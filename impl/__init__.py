@@ -1,0 +1,1 @@
+"""What runs: the network, the training methods, the compiled loop, traces."""

@@ -1,0 +1,1 @@
+"""The compiled loop that trains and measures."""

@@ -1,0 +1,46 @@
+"""Verification and property testing for the convergence theory of backpropagation.
+
+Each name is imported when it is first used, so that `import backproof` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from backproof.api.verify import demo as demo
+    from backproof.api.verify import verify as verify
+    from backproof.checks.findings import Finding as Finding
+    from backproof.checks.findings import Verdict as Verdict
+    from backproof.impl.case import Case as Case
+    from backproof.reports.report import Report as Report
+    from backproof.theory.errors import InputError as InputError
+    from backproof.theory.formulas.formula import Formula as Formula
+
+_EXPORTS = {
+    "Case": "impl.case",
+    "Finding": "checks.findings",
+    "Formula": "theory.formulas.formula",
+    "InputError": "theory.errors",
+    "Report": "reports.report",
+    "Verdict": "checks.findings",
+    "audit": "api.audit",
+    "demo": "api.verify",
+    "paper": "api.paper",
+    "replay": "api.replay",
+    "schedule": "api.schedule",
+    "test": "api.campaign",
+    "trace": "api.trace",
+    "watch": "api.watch",
+    "verify": "api.verify",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'backproof' has no attribute {name!r}")
+    return getattr(import_module(f"backproof.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

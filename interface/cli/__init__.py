@@ -1,0 +1,51 @@
+"""The command line. Each command's module imports nothing heavy until the command runs."""
+
+import io
+import sys
+
+import typer
+
+from backproof.cli.reporting import reporting
+
+app = typer.Typer(
+    help="Check the convergence theory of backpropagation against runs, formulas and your own code.\n\n"
+    "Exit status: 0 nothing refuted, 1 something refuted, 2 bad input, 3 what was asked went unanswered.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+# So that a formula may start with a minus sign.
+_FORMULAS = {"ignore_unknown_options": True}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"backproof {version('backproof')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+for _name in ("verify", "trace", "audit", "schedule", "test", "replay", "paper"):
+    if __import__("importlib.util").util.find_spec(f"backproof.cli.{_name}"):
+        app.command(_name, context_settings=_FORMULAS if _name in ("audit", "schedule") else {})(
+            reporting(getattr(__import__("importlib").import_module(f"backproof.cli.{_name}"), _name))
+        )
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="backproof")

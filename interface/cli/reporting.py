@@ -1,0 +1,117 @@
+"""What every command shares: the output options, the table of verdicts, and the exit status."""
+
+from __future__ import annotations
+
+import inspect
+import shlex
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from backproof.theory.errors import InputError
+
+if TYPE_CHECKING:
+    from backproof.reports.report import Report
+
+_SHARED = {
+    "html": Annotated[str | None, typer.Option(metavar="FILE", help="Write the HTML report.")],
+    "json": Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the JSON report; - is standard output.")
+    ],
+    "junit": Annotated[str | None, typer.Option(metavar="FILE", help="Write JUnit XML.")],
+    "expect": Annotated[
+        list[str] | None,
+        typer.Option(metavar="CLAIM=VERDICT", help="Pin a known result, such as A2=refuted."),
+    ],
+}
+
+
+def reporting(job: Callable[..., Any], html: str | None = None) -> Callable[..., None]:
+    """The command for a function that returns a report. `html` is where the page goes by default.
+
+    An argument that is a `Path` names a file of the user's, which no report may overwrite.
+    """
+
+    def command(expect: list[str] | None, **arguments: Any) -> None:
+        outputs = {
+            kind: path for kind in ("json", "junit", "html") if (path := arguments.pop(kind)) is not None
+        }
+        try:
+            status = _run(job, arguments, outputs, expect or [])
+        except InputError as error:
+            from backproof.reports.text import printable
+
+            print(f"error: {printable(str(error))}", file=sys.stderr)
+            status = 2
+        raise typer.Exit(status)
+
+    shared = [
+        inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=html if name == "html" else None, annotation=kind
+        )
+        for name, kind in _SHARED.items()
+    ]
+    parameters = [*inspect.signature(job).parameters.values(), *shared]
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__name__, command.__doc__ = job.__name__, job.__doc__
+    return command
+
+
+def assignments(pairs: list[str] | None, option: str, example: str) -> dict[str, str]:
+    """The values of a repeated option of the form NAME=VALUE."""
+    split = [pair.partition("=") for pair in pairs or []]
+    for name, sign, value in split:
+        if not (name.strip() and value.strip()):
+            raise InputError(
+                f"{option} {name}{sign}{value} lacks a name or a value. Write it as {option} {example}."
+            )
+    return {name.strip(): value.strip() for name, _, value in split}
+
+
+def _run(
+    job: Callable[..., Report], arguments: dict[str, Any], outputs: dict[str, str], expect: list[str]
+) -> int:
+    from rich.console import Console
+
+    from backproof.cli.progress import showing_progress
+    from backproof.reports.report import parse_verdict
+    from backproof.reports.terminal import show
+    from backproof.reports.text import printable
+
+    expectations = {
+        claim: parse_verdict(word) for claim, word in assignments(expect, "--expect", "A2=refuted").items()
+    }
+    _check_outputs(outputs, [value for value in arguments.values() if isinstance(value, Path)])
+    # Whatever users' code prints must not end up inside a report on standard output.
+    with showing_progress(), redirect_stdout(sys.stderr):
+        report = job(**arguments).expecting(expectations)
+    report = replace(report, command=report.command or shlex.join(["backproof", *sys.argv[1:]]))
+    files = {kind: path for kind, path in outputs.items() if path != "-"}
+    report.save(**files)
+    for kind in outputs.keys() - files.keys():
+        sys.stdout.write(getattr(report, f"to_{kind}")())
+    console = Console(stderr=files != outputs, markup=False, emoji=False, highlight=False)
+    show(report, console)
+    for path in files.values():
+        console.print(printable(f"Wrote {path}"), soft_wrap=True)
+    return report.exit_status
+
+
+def _check_outputs(outputs: dict[str, str], inputs: list[Path]) -> None:
+    from backproof.impl.files import check_writable
+
+    taken = {path.resolve() for path in inputs}
+    for kind, path in outputs.items():
+        if path != "-":
+            check_writable(path)
+        if Path(path).resolve() in taken:
+            raise InputError(
+                f"--{kind} {path} would overwrite an input or another output. Choose another name."
+            )
+        taken.add(Path(path).resolve())

@@ -1,0 +1,1 @@
+"""Adapters for PyTorch, JAX and scikit-learn, imported only when used."""

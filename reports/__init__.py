@@ -1,0 +1,1 @@
+"""Findings, rendered for the terminal and as JSON, JUnit and HTML."""

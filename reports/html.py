@@ -1,0 +1,67 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from latex2mathml.converter import convert
+from markupsafe import Markup, escape
+
+from backproof.checks.findings import Finding, Verdict
+from backproof.reports.report import Report
+from backproof.reports.svg import geometry
+from backproof.reports.text import cell, printable
+from backproof.theory.claims import PARTS, Claim, claims
+
+
+def render(report: Report) -> str:
+    by_claim: dict[str, list[Finding]] = {}
+    for finding in report.findings:
+        by_claim.setdefault(finding.claim, []).append(finding)
+    declared = [claims().get(label) or Claim(label, label, PARTS[-1], "") for label in by_claim]
+    parts = {part: [claim for claim in declared if claim.part == part] for part in PARTS}
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            report=report,
+            by_claim=by_claim,
+            parts={part: members for part, members in parts.items() if members},
+            titles={claim.label: claim.title for claim in declared},
+            limits=list(dict.fromkeys(claim.limit for claim in declared if claim.limit)),
+        )
+    )
+
+
+def framed(report: Report) -> str:
+    """For a notebook, whose own styles must not mix with the report's."""
+    frame = Markup(
+        '<iframe sandbox title="backproof" style="width:100%;height:44em;border:0" srcdoc="{}"></iframe>'
+    )
+    return str(frame.format(render(report)))
+
+
+def _with_math(statement: str) -> Markup:
+    """Only for the statements of `theory.claims`, never for a user's text."""
+    pieces = statement.split("$")
+    return Markup().join(Markup(convert(piece)) if i % 2 else escape(piece) for i, piece in enumerate(pieces))
+
+
+def _finalize(value: Any) -> Any:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("backproof.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"cell": cell, "math": _with_math, "geometry": geometry}
+    environment.filters["kind"] = lambda exhibit: type(exhibit).__name__
+    environment.tests["verdict"] = lambda value: isinstance(value, str) and value in list(Verdict)
+    return environment

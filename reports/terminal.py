@@ -1,0 +1,76 @@
+"""The table of verdicts. Users' text is passed as `Text`, so that rich never reads it as markup."""
+
+import io
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from backproof.checks.exhibits import Listing, Table
+from backproof.checks.findings import Verdict
+from backproof.reports.report import Report
+from backproof.reports.text import cell, printable
+
+_COLOURS = {
+    "proved": "bold green",
+    "observed": "green",
+    "refuted": "bold red",
+    "undecided": "yellow",
+    "skipped": "dim",
+}
+# Past this many findings, the report's own tables stand in for those that passed.
+_MOST_ROWS = 40
+
+
+def show(report: Report, console: Console) -> None:
+    console.print(Text(printable(report.title), "bold"))
+    for label, figure in report.headline.items():
+        console.print(Text(printable(f"  {label}: {figure}")), soft_wrap=True)
+    tables = [exhibit for exhibit in report.exhibits if isinstance(exhibit, Table)]
+    findings = report.findings
+    if len(findings) > _MOST_ROWS and tables:
+        findings = report.failures + report.unanswered
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False)
+    grid.add_column("claim", no_wrap=True)
+    grid.add_column("verdict", no_wrap=True)
+    grid.add_column("", overflow="fold")
+    for finding in findings:
+        verdict = Text(finding.verdict, _COLOURS[finding.verdict])
+        if finding.expected:
+            verdict.append(f"\n(expected {finding.expected})" if finding.failed else "\n(expected)", "dim")
+        shared = sum(other.claim == finding.claim for other in report.findings) > 1
+        grid.add_row(
+            Text(printable(finding.claim)),
+            verdict,
+            Text(printable(f"{finding.subject}: " * shared + finding.summary)),
+        )
+    if findings:
+        console.print(grid)
+    for table in tables:
+        console.print(_grid(table))
+    # Outside the table, so that a command can be copied in one piece.
+    for finding in report.failures[:_MOST_ROWS]:
+        for listing in (exhibit for exhibit in finding.exhibits if isinstance(exhibit, Listing)):
+            console.print(Text(printable(f"{listing.title}: {listing.text}")), soft_wrap=True)
+    colour = {0: "bold green", 1: "bold red", 3: "bold yellow"}[report.exit_status]
+    console.print(Text(printable(report.sentence), colour), soft_wrap=True)
+
+
+def render(report: Report) -> str:
+    text = io.StringIO()
+    show(report, Console(file=text, width=110, force_jupyter=False))
+    return text.getvalue().rstrip()
+
+
+def _grid(table: Table) -> Grid:
+    grid = Grid(
+        title=Text(printable(table.title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False
+    )
+    for column in table.columns:
+        grid.add_column(Text(printable(column)), overflow="fold")
+    for row in table.rows:
+        grid.add_row(
+            *(Text(cell(value), _COLOURS[value] if isinstance(value, Verdict) else "") for value in row)
+        )
+    return grid
