@@ -10,6 +10,8 @@ from backproof.theory.formulas.primitives import PRIMITIVES
 
 _LARGEST_UNROLLED_POWER = 64
 
+Bound = tuple[list[Any], list[tuple[int, Operation, tuple[int, ...]]]]
+
 
 class Instruction(NamedTuple):
     """Instruction i writes register i, from the registers in `args`. Register 0 holds the variable."""
@@ -33,21 +35,24 @@ class Program:
             Instruction(node.op, tuple([register[arg] for arg in node.args]), node.value) for node in register
         ]
         self.outputs = [register[result] for result in results]
-        self._bound: dict[Arithmetic, tuple[list[Any], list[tuple[int, Operation, tuple[int, ...]]]]] = {}
+        self._bound: dict[Arithmetic, Bound] = {}
 
     def run(self, points: Any, arithmetic: Arithmetic) -> list[Any]:
         """One result for each root. That of a constant root is not broadcast to the shape of `points`."""
-        if arithmetic not in self._bound:
-            self._bound[arithmetic] = self._bind(arithmetic)
-        constants, steps = self._bound[arithmetic]
+        constants, steps = self.bound(arithmetic)
         registers = constants.copy()
         registers[0] = points
         for target, operation, args in steps:
             registers[target] = operation(*[registers[arg] for arg in args])
         return [registers[output] for output in self.outputs]
 
-    def _bind(self, arithmetic: Arithmetic) -> tuple[list[Any], list[tuple[int, Operation, tuple[int, ...]]]]:
-        """Compute the constant registers once, and look up the operations for the others."""
+    def bound(self, arithmetic: Arithmetic) -> Bound:
+        """The registers that are constant, None for the others, and the steps that fill those."""
+        if arithmetic not in self._bound:
+            self._bound[arithmetic] = self._bind(arithmetic)
+        return self._bound[arithmetic]
+
+    def _bind(self, arithmetic: Arithmetic) -> Bound:
         constants: list[Any] = [None]
         steps = []
         for target, (op, args, value) in enumerate(self.instructions[1:], start=1):
