@@ -1,0 +1,123 @@
+"""What a finite run shows of strong convergence: the Cauchy tail of its weights, and (A4) where it ends."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from backproof.checks.convergence.stationary import Curvature, neighbourhood, newton
+from backproof.checks.exhibits import Plot, Series
+from backproof.checks.findings import Finding, Verdict, counted
+from backproof.impl.backprop import Backprop
+from backproof.impl.case import Case
+from backproof.impl.network import Problem
+from backproof.theory.formulas.arithmetic import Array
+
+Checkpoints = Sequence[tuple[int, Array]]
+
+MOST_WEIGHTS = 400
+MOST_PRODUCTS = 10**9  # J P², the cost of a Hessian
+# Weights that drift like log m move equally far in each doubling of the run, so a tail must do better.
+_SHRINK = 0.8
+_DOUBLINGS = 3
+
+
+def strong_convergence(case: Case, checkpoints: Checkpoints, subject: str) -> list[Finding]:
+    """`checkpoints` are (cycle, weights) along the run, ending at its end. A run refutes neither claim."""
+    if not np.isfinite(checkpoints[-1][1]).all():
+        summary = "The run ended at weights that are not finite."
+        return [Finding(claim, subject, Verdict.SKIPPED, summary) for claim in ("A4", "convergence")]
+    return [isolation(case.problem, checkpoints[-1][1], subject), cauchy_tail(case, checkpoints, subject)]
+
+
+def isolation(problem: Problem, weights: Array, subject: str) -> Finding:
+    """(A4) holds near a stationary point whose Hessian has full rank, since such a point is isolated."""
+    size = problem.size
+    if size > MOST_WEIGHTS or problem.samples * size**2 > MOST_PRODUCTS:
+        summary = (
+            f"The Hessian of {size:,} weights on {counted(problem.samples, 'sample')} was not computed: "
+            f"the limits are P ≤ {MOST_WEIGHTS} and J P² ≤ {MOST_PRODUCTS:.0e}."
+        )
+        return Finding("A4", subject, Verdict.UNDECIDED, summary, {"weights": size})
+    if (end := Curvature.of(problem, weights)) is None:
+        return Finding("A4", subject, Verdict.UNDECIDED, "The Hessian is not finite where the run ended.")
+    point = newton(problem, end, neighbourhood(weights))
+    shown = point or end
+    evidence: dict[str, Any] = {
+        "weights": size,
+        "rank": shown.rank,
+        "least_eigenvalue": float(shown.values[0]),
+        "largest_eigenvalue": float(shown.values[-1]),
+        "hessian_at": "the stationary point" if point else "the end of the run",
+    }
+    figures = f"rank {shown.rank} of {size} and least eigenvalue {shown.values[0]:.3g}"
+    if point is None:
+        summary = f"No stationary point was found near the end of the run, where the Hessian has {figures}."
+    else:
+        evidence["distance"] = distance = float(np.linalg.norm(point.at.weights - weights))
+        meaning = "so it is isolated" if point.regular else "so it may be one of a continuum"
+        summary = f"The run ends {distance:.2g} from a {point.kind} whose Hessian has {figures}, {meaning}."
+    verdict = Verdict.OBSERVED if point and point.regular else Verdict.UNDECIDED
+    return Finding("A4", subject, verdict, summary, evidence, [spectrum(shown)])
+
+
+def spectrum(curvature: Curvature) -> Plot:
+    values, index = curvature.values, np.arange(1, len(curvature.values) + 1)
+    series = [Series("rounding", index[[0, -1]], [curvature.floor] * 2, "floor")]
+    for label, chosen in (("positive", values > 0), ("negative", values < 0)):
+        if chosen.any():
+            series.append(Series(label, index[chosen], np.abs(values[chosen]), "points"))
+    caption = "At a strict minimum all are positive, and clear of the rounding floor."
+    return Plot("Eigenvalues of the Hessian", caption, "place in order", "size", series, log_y=True)
+
+
+def cauchy_tail(case: Case, checkpoints: Checkpoints, subject: str) -> Finding:
+    """The weights must move less in each doubling of the run, and not merely because the rate has died."""
+    cycles = np.array([cycle for cycle, _ in checkpoints])
+    path = np.array([weights for _, weights in checkpoints])
+    backprop = Backprop(case.problem)
+    with np.errstate(all="ignore"):
+        tail = np.maximum.accumulate(np.linalg.norm(path - path[-1], axis=1)[::-1])[::-1]
+        moves = _moves(cycles, path)
+        first, last = (float(np.linalg.norm(backprop.gradient(w))) for w in (case.start, path[-1]))
+    evidence = {"cycles": int(cycles[-1]), "moves": moves, "final_gradient_norm": last}
+    if len(moves) < _DOUBLINGS:
+        summary = "The run is too short to show whether the weights settle."
+        return Finding("convergence", subject, Verdict.UNDECIDED, summary, evidence)
+    rounding = np.finfo(float).eps * np.linalg.norm(path[-1]) * case.problem.samples
+    shrinks = all(moves[i + 1] <= _SHRINK * moves[i] + rounding for i in range(len(moves) - 1))
+    figures = f"they moved by {', '.join(f'{move:.2g}' for move in moves)} in the run's last three doublings"
+    verdict = Verdict.UNDECIDED
+    if not shrinks:
+        summary = f"The weights have not settled in {counted(int(cycles[-1]), 'cycle')}: {figures}."
+    elif not last <= first / 10:
+        summary = f"The weights slow down, but ‖∇E‖ is still {last:.2g}: {figures}."
+    else:
+        verdict = Verdict.OBSERVED
+        summary = f"The weights are settling after {counted(int(cycles[-1]), 'cycle')}: {figures}."
+    plot = Plot(
+        "The Cauchy tail",
+        "The farthest that the weights stray from their final value after each cycle. Falling is good, "
+        "though every run's curve drops at its very end.",
+        "cycle",
+        "distance",
+        [Series("sup ‖w − w_end‖ from here on", cycles[:-1], tail[:-1])],
+        log_x=True,
+        log_y=True,
+    )
+    return Finding("convergence", subject, verdict, summary, evidence, [plot])
+
+
+def _moves(cycles: Array, path: Array) -> list[float]:
+    """The diameter of the path, seen from its last point, in each of the last doublings of the run."""
+    moves: list[float] = []
+    stop = len(cycles) - 1
+    for _ in range(_DOUBLINGS):
+        start = int(np.abs(cycles - cycles[stop] / 2).argmin())
+        if start == stop or cycles[start] == 0:
+            break
+        # Checkpoints seldom fall on the halves exactly.
+        doublings = np.log2(cycles[stop] / cycles[start])
+        moves.insert(0, float(np.linalg.norm(path[start:stop] - path[stop], axis=1).max() / doublings))
+        stop = start
+    return moves
