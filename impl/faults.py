@@ -2,13 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from backproof.impl.case import Case
 from backproof.impl.methods import Method, draw_orders
-from backproof.impl.steps import VARIANTS, Step
+from backproof.impl.steps import (
+    DROPPED_LAST,
+    MISREAD_SCHEDULES,
+    REPLACEMENT,
+    SHUFFLED_APART,
+    VARIANTS,
+    Context,
+    Step,
+)
 from backproof.impl.trainers import Trainer
 from backproof.theory.formulas.arithmetic import Array
 
@@ -40,10 +49,10 @@ def _redrawn(case: Case, method: Method) -> Array:
     return draw_orders(method, case.seed + 1, case.problem.samples, 0, case.cycles)
 
 
-def _rates_at(case: Case, indices: Array) -> Array:
-    """The schedule at these indices. A list of rates stays at its last."""
-    rates = case.rates_from(0, int(indices.max()) + 1)
-    return np.asarray(rates[np.minimum(indices, len(rates) - 1)])
+def _misread(index: Callable[[Array, int], Array], case: Case) -> Plan:
+    """A list of rates stays at its last."""
+    indices = index(np.arange(case.orders.size), case.problem.samples).reshape(case.orders.shape)
+    return _plan(case, case.rates_from(0, int(indices.max()) + 1).take(indices, mode="clip"))
 
 
 def _without_last(case: Case) -> Plan:
@@ -65,13 +74,16 @@ class _Planted:
     name: str
 
     def __call__(self, case: Case) -> Iterator[tuple[Array, Array]]:
-        problem, weights, direction = case.problem, case.start, np.zeros(case.problem.size)
+        problem, weights = case.problem, case.start
+        direction = np.zeros(problem.size)
         plan = _PLANS[self.name][1](case) if self.name in _PLANS else _plan(case)
         for cycle, rows in enumerate(zip(*plan, strict=True), start=1):
             path = [weights]
             with np.errstate(all="ignore"):
                 for rate, j, t in zip(*rows, strict=True):
-                    step = Step(problem, weights, case.inputs[j], case.targets[t], rate, direction, path[0])
+                    step = Step(
+                        problem, weights, case.inputs[j], case.targets[t], Context(rate, path[0], direction)
+                    )
                     direction = self._direction(step, cycle / case.cycles)
                     weights = weights - rate * direction
                     path.append(weights)
@@ -85,23 +97,13 @@ class _Planted:
 
 _PLANS: dict[str, tuple[str, Callable[[Case], Plan]]] = {
     "rate-off": ("the rate is 1% too large", lambda case: _plan(case, 1.01 * case.rates[:, None])),
-    "rate-ahead": (
-        "each cycle uses the next cycle's rate",
-        lambda case: _plan(case, _rates_at(case, np.arange(case.cycles)[:, None] + 1)),
-    ),
-    "scheduler-per-sample": (
-        "the scheduler is stepped after each sample, and not after each cycle",
-        lambda case: _plan(case, _rates_at(case, np.arange(case.orders.size).reshape(case.orders.shape))),
-    ),
-    "dropped-last": ("the last sample of each cycle is dropped", _without_last),
+    **{name: (text, partial(_misread, index)) for name, (text, index) in MISREAD_SCHEDULES.items()},
+    "dropped-last": (DROPPED_LAST, _without_last),
     "shuffled-apart": (
-        "the inputs are shuffled apart from the targets",
+        SHUFFLED_APART,
         lambda case: _plan(case)._replace(targets=_redrawn(case, Method.SHUFFLED)),
     ),
-    "replacement": (
-        "samples are drawn with replacement",
-        lambda case: _plan(case, orders=_redrawn(case, Method.RANDOM)),
-    ),
+    "replacement": (REPLACEMENT, lambda case: _plan(case, orders=_redrawn(case, Method.RANDOM))),
 }
 
 # Faults that a small or short test misses. `progress` is the share of the run that ends with this cycle.

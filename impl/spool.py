@@ -1,0 +1,27 @@
+"""Rows of numbers, kept in a temporary file so that a long run takes no memory."""
+
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from backproof.theory.formulas.arithmetic import Array
+
+
+class Spool:
+    """Append rows of one width and type; then read them all as one array."""
+
+    def __init__(self, width: int, dtype: Any = np.float64) -> None:
+        self.width, self.dtype = width, np.dtype(dtype)
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def append(self, rows: Array) -> None:
+        self._file.write(np.ascontiguousarray(rows, self.dtype).data)
+
+    def finish(self) -> Array:
+        """The rows, mapped from the file, which disappears with them."""
+        with self._file as file:
+            file.flush()
+            if not file.tell():
+                return np.empty((0, self.width), self.dtype)
+            return np.asarray(np.memmap(file, self.dtype, "r")).reshape(-1, self.width)
