@@ -1,0 +1,205 @@
+"""Calling an activation in its own framework and in a given dtype, whichever framework that is."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from backproof.checks.implementation.kernel import Kernel, KernelError, Output
+from backproof.impl.precision import EPSILONS, dtype_name, to_numpy
+from backproof.theory.formulas.arithmetic import Array
+
+Function = Callable[[Any], Any]
+
+# Inside the domain of most functions, and exact in every dtype.
+_PROBE = np.array([0.25, 0.5, 0.75])
+# JAX compiles each operation anew for each shape, so it is only ever given this one.
+_JAX_BATCH = 2**15
+
+
+class Framework(NamedTuple):
+    """`library` is the module that must be there, and `dtypes` are those that its users expect to work."""
+
+    library: str
+    value: Callable[[Function, Array, str], Output]
+    slope: Callable[[Function, Array, str], Output] | None
+    dtypes: tuple[str, ...] = tuple(EPSILONS)
+
+
+class _OtherLibrary(KernelError):
+    def __init__(self, library: str) -> None:
+        super().__init__(f"returns an array of {library} for one of another library")
+        self.library = library
+
+
+def kernel_of(function: Function, derivative: Function | None = None) -> Kernel:
+    framework = framework_of(function)
+    slope = partial(_guarded, framework.slope, function) if framework.slope else None
+    dtypes = framework.dtypes
+    if derivative is not None:
+        own = framework_of(derivative, first=framework)
+        slope = partial(_guarded, own.value, derivative)
+        dtypes = tuple(dtype for dtype in dtypes if dtype in own.dtypes)
+    return Kernel(partial(_guarded, framework.value, function), slope, derivative is not None, dtypes)
+
+
+def framework_of(function: Function, first: Framework | None = None) -> Framework:
+    """The first that the function runs in. If it runs in none, the first whose arrays it did not reject."""
+    plausible = []
+    for framework in chain([first] if first else [], _candidates()):
+        for dtype in ("float32", "float64"):
+            try:
+                _guarded(framework.value, function, _PROBE, dtype)
+            except _OtherLibrary as error:
+                return {"numpy": NUMPY, "torch": TORCH, "jax": JAX}[error.library]
+            except KernelError as error:
+                if not isinstance(error.__cause__, TypeError | AttributeError):
+                    plausible.append(framework)
+            else:
+                return framework
+    return next(iter(plausible), NUMPY)
+
+
+def with_autograd(function: Function) -> Function:
+    """Plain arithmetic, such as t/(1 + abs(t)), would pass for NumPy code. This gives it a framework."""
+    if framework_of(function) is not NUMPY:
+        return function
+    library = import_module("torch" if find_spec("torch") else "jax.numpy")
+    return lambda x: function(library.asarray(x) if isinstance(x, np.ndarray) else x)
+
+
+@contextmanager
+def user_code() -> Iterator[None]:
+    """Silence the warnings that extreme inputs cause, and turn whatever is raised into a KernelError."""
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            yield
+    except KernelError:
+        raise
+    except (Exception, SystemExit) as error:
+        message = next(iter(str(error).strip().splitlines()), "")[:200].rstrip(".")
+        raise KernelError(f"raises {type(error).__name__}{f' ({message})' if message else ''}") from error
+
+
+def jax_precision(dtype: str) -> Any:
+    """A block in which JAX has float64, if that is the dtype."""
+    jax = import_module("jax")
+    home = jax if hasattr(jax, "enable_x64") else import_module("jax.experimental")
+    return home.enable_x64(dtype == "float64")
+
+
+def _candidates() -> Iterator[Framework]:
+    yield from (each for each in (NUMPY, JAX, TORCH, SCALARS, JAX_SCALARS) if each.library in sys.modules)
+    # Code that uses only a tensor's methods need not import torch. That takes seconds, so it comes last.
+    if "torch" not in sys.modules and find_spec("torch"):
+        yield TORCH
+
+
+def _guarded(call: Callable[[Function, Array, str], Output], *args: Any) -> Output:
+    with user_code():
+        return call(*args)
+
+
+def _output(result: Any, argument: Any, points: Array, dtype: str, library: str) -> Output:
+    """Check what came back. `argument` is the array that was passed, as it is after the call."""
+    habits = []
+    if not np.array_equal(to_numpy(argument)[0], points):
+        habits.append("overwrites its argument")
+        result = argument if result is None else result
+    if type(result) in (int, float):
+        return Output(np.full(len(points), float(result)), tuple(habits))
+    if result is None or isinstance(result, tuple):
+        raise KernelError(f"returns {'None' if result is None else 'a tuple'} instead of an array")
+    if (found := _library_of(result)) != library:
+        raise _OtherLibrary(found)
+    values, eps = to_numpy(result)
+    if values.shape != points.shape:
+        raise KernelError(f"returns the shape {values.shape} for the shape {points.shape}")
+    if values.dtype.kind == "f" and eps != EPSILONS[dtype]:
+        habits.append(f"returns {dtype_name(eps)}")
+    return Output(values.astype(np.float64), tuple(habits))
+
+
+def _library_of(array: Any) -> str:
+    for library, kind in (("torch", "Tensor"), ("jax", "Array")):
+        if library in sys.modules and isinstance(array, getattr(sys.modules[library], kind)):
+            return library
+    return "numpy"
+
+
+def _cast(points: Array, dtype: str) -> Array:
+    return points.astype(import_module("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def _numpy_value(function: Function, points: Array, dtype: str) -> Output:
+    x = _cast(points, dtype)
+    return _output(function(x), x, points, dtype, "numpy")
+
+
+def _scalar_value(function: Function, points: Array, dtype: str) -> Output:
+    results = [function(x) for x in points.tolist()]
+    if _library_of(results[0]) == "jax":
+        raise TypeError("JAX maps a function of scalars by itself")
+    values = np.array([np.nan if isinstance(y, complex) else float(y) for y in results])
+    return Output(values, ("takes one Python float at a time",))
+
+
+def _torch_value(function: Function, points: Array, dtype: str) -> Output:
+    import torch
+
+    x = torch.tensor(points, dtype=getattr(torch, dtype))
+    return _output(function(x), x, points, dtype, "torch")
+
+
+def _torch_slope(function: Function, points: Array, dtype: str) -> Output:
+    import torch
+
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.tensor(points, dtype=getattr(torch, dtype), requires_grad=True)
+        # A leaf may not be overwritten, and its copy may.
+        y = function(copy := x.clone())
+        if (y := copy if y is None else y).requires_grad:
+            y.backward(torch.ones_like(y), inputs=[x])
+    if x.grad is None:
+        return Output(np.zeros(len(points)), ("gets no gradient from autograd",))
+    return _output(x.grad, x, points, dtype, "torch")
+
+
+def _jax_value(function: Function, points: Array, dtype: str) -> Output:
+    import jax
+
+    outputs = []
+    with jax_precision(dtype):
+        for start in range(0, len(points), _JAX_BATCH):
+            batch = np.resize(points[start : start + _JAX_BATCH], _JAX_BATCH)
+            x = _cast(batch, dtype)
+            outputs.append(_output(function(jax.device_put(x)), x, batch, dtype, "jax"))
+    return Output(np.concatenate([output.values for output in outputs])[: len(points)], outputs[0].habits)
+
+
+def _jax_slope(function: Function, points: Array, dtype: str) -> Output:
+    import jax
+
+    def slope(x: Any) -> Any:
+        y, pull_back = jax.vjp(lambda x: function(x).astype(x.dtype), x)
+        return pull_back(jax.numpy.ones_like(y))[0]
+
+    return _jax_value(slope, points, dtype)
+
+
+def _mapped(call: Callable[[Function, Array, str], Output], function: Function, *args: Any) -> Output:
+    return call(import_module("jax").vmap(function), *args)
+
+
+NUMPY = Framework("numpy", _numpy_value, None, ("float64", "float32", "float16"))
+SCALARS = Framework("numpy", _scalar_value, None, ("float64",))
+TORCH = Framework("torch", _torch_value, _torch_slope)
+JAX = Framework("jax", _jax_value, _jax_slope)
+JAX_SCALARS = Framework("jax", partial(_mapped, _jax_value), partial(_mapped, _jax_slope))
