@@ -53,16 +53,16 @@ class Step:
         signal = (self.residual if residual is None else residual) * (self.df if df is None else df)
         signal = signal * self.context.loss_scale
         for_z = signal * (self.u if u is None else u) * (self.dG if dG is None else dG)
-        return self.assemble(signal * self.G, signal, for_z)
+        return self.assemble(signal * self.G, signal, for_z[..., :, None] * self.x[..., None, :])
 
     def gradient(self, **replaced: Any) -> Array:
         return self.loss_gradient(**replaced) + self.penalty
 
-    def assemble(self, for_u: Array, for_bias: Array, for_z: Array, x: Array | None = None) -> Array:
-        """Flat weights from the parts for u and for the output bias, and the factors of the part for V."""
+    def assemble(self, for_u: Array, for_bias: Array, for_V: Array) -> Array:
+        """Flat weights from their parts. That for the output bias is left out if there is none."""
         if self.problem.output_bias:
             for_u = np.concatenate([for_u, for_bias], axis=-1)
-        return join(for_u, for_z[..., :, None] * (self.x if x is None else x)[..., None, :])
+        return join(for_u, for_V)
 
     def at(self, weights: Array) -> "Step":
         return Step(self.problem, weights, self.x, self.target, self.context)

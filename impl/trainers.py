@@ -14,6 +14,7 @@ from backproof.impl.case import Case
 from backproof.impl.methods import Method
 from backproof.impl.network import Problem
 from backproof.impl.precision import EPSILONS, is_widened, to_numpy
+from backproof.impl.steps import DROPPED_LAST
 from backproof.theory.formulas.arithmetic import Array
 
 Trainer = Callable[[Case], Iterable[tuple[Any, Any]]]
@@ -66,8 +67,7 @@ class Paths:
             for step, u, V in zip(count(cycle * length + 1), *problem.split(path)):
                 update = next(updates, None)
                 if update is None:
-                    message = f"had stopped. {due:,} updates were due, {length} in each cycle."
-                    raise TrainerError("too-few", step, message)
+                    raise TrainerError("too-few", step, _shortfall(step - 1, case.cycles, length))
                 u[:], V[:], coarsest = update
                 eps = max(eps, coarsest)
             widened = widened and is_widened(path)
@@ -89,6 +89,15 @@ class Paths:
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
             place = f" ({frames[0].filename}, line {frames[0].lineno})" if frames else ""
             raise TrainerError("exception", step, f"raised {type(error).__name__}: {error}{place}") from error
+
+
+def _shortfall(given: int, cycles: int, length: int) -> str:
+    causes = {
+        cycles: " That is one for each cycle, as in batch descent, or when the yield is outside the inner loop.",
+        cycles * (length - 1): f" That is one too few in each cycle, as when {DROPPED_LAST}.",
+        0: "",
+    }
+    return f"had stopped, after {given:,} of the {cycles * length:,} updates.{causes.get(given, '')}"
 
 
 def _private(case: Case) -> Case:
