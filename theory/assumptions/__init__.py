@@ -1,1 +1,1 @@
-"""Decision procedures for (A1) and (A2)."""
+"""The deciders for (A1) and (A2)."""

@@ -1,0 +1,127 @@
+"""(A1) and (A2) as findings. The audits and the premises of `verify` and `test` all come from here."""
+
+from typing import Any
+
+from backproof.checks.findings import Finding, Verdict
+from backproof.theory.assumptions.activation import Smoothness, decide_a1
+from backproof.theory.assumptions.faults import Fault, Kind
+from backproof.theory.assumptions.schedule import decide_a2
+from backproof.theory.bounds.effort import effort
+from backproof.theory.bounds.enclosure import sup_abs
+from backproof.theory.bounds.exact import accurately
+from backproof.theory.bounds.roots import hull
+from backproof.theory.formulas.expression import Expr
+from backproof.theory.formulas.formula import Formula
+
+VERDICTS = {True: Verdict.PROVED, False: Verdict.REFUTED, None: Verdict.UNDECIDED}
+SUPREMA = ("sup_g", "sup_dg", "lip_dg")
+
+_TOLERANCE, _CELLS = 1e-9, 1500
+_MOST_FAULTS = 12
+_FAILURES = {
+    "positive": "Not every rate is positive",
+    "sum-diverges": "The rates do not sum to ∞",
+    "squares-converge": "The squares sum to ∞",
+}
+
+
+def activation_premise(formula: Formula, on: tuple[float, float] | None = None) -> Finding:
+    """(A1) on all of ℝ. If it is proved, the three suprema are enclosed on the interval `on`, if given."""
+    found = decide_a1(formula)
+    evidence: dict[str, Any] = {"formula": str(formula)}
+    if found.faults:
+        with effort():
+            summary = _refutation(found, formula.variable)
+            evidence |= _fault_evidence(found)
+    else:
+        summary = (
+            f"Holds on all of ℝ: {found.why}." if found.holds else f"No proof and no fault: {found.why}."
+        )
+    if found.holds and on is not None:
+        with effort():
+            sups = [sup_abs(formula, order, *on, tolerance=_TOLERANCE, cells=_CELLS) for order in range(3)]
+        evidence |= {"on": list(on), **{key: sup.floats for key, sup in zip(SUPREMA, sups, strict=True)}}
+        evidence["attained_at"] = {key: sup.at for key, sup in zip(SUPREMA, sups, strict=True)}
+    return Finding("A1", formula.name, VERDICTS[found.holds], summary, evidence, required=True)
+
+
+def _float(constant: Expr | None) -> float | None:
+    return None if constant is None else float(accurately(constant).middle)
+
+
+def _fault_evidence(found: Smoothness) -> dict[str, Any]:
+    shown = found.faults[:_MOST_FAULTS]
+    return {
+        "reason": str(shown[0].kind),
+        "at": [fault.at for fault in shown],
+        "at_reasons": [str(fault.kind) for fault in shown],
+        "at_complete": found.all_faults_found and shown == found.faults and not shown[0].within,
+        "sides": [[_float(side) for side in fault.sides] for fault in shown],
+    }
+
+
+def _refutation(found: Smoothness, variable: str) -> str:
+    first, *others = found.faults
+    others = [
+        fault
+        for fault in others
+        if not (first.within and fault.point in (first.within.low, first.within.high))
+    ]
+    places = ", ".join(f"{fault.at:.6g}" for fault in others[:3])
+    more = f" It also fails at {places}{' and elsewhere' * (len(others) > 3)}." if others else ""
+    return f"{describe_fault(first, variable)}.{more}"
+
+
+def describe_fault(fault: Fault, variable: str) -> str:
+    place = f"{variable} = {fault.at:.10g}"
+    if fault.within:
+        span = hull(fault.within.low, fault.within.high)
+        ends = f"{float(span.lo):.6g} and {float(span.hi):.6g}".replace("inf", "∞")
+        return f"Undefined at {place}, as it is between {ends}"
+    match fault.kind:
+        case Kind.UNDEFINED:
+            return f"Undefined at {place}"
+        case Kind.STEEP:
+            return f"The second derivative is unbounded near {place}, so the first is not Lipschitz"
+        case Kind.KINK:
+            return f"A kink at {place}: the slope is {_both_sides(*fault.sides)}"
+    return f"A jump at {place}: the value is {_shown(fault.value)}, and the limit {_both_sides(*fault.sides)}"
+
+
+def _shown(constant: Expr | None) -> str:
+    if constant is None:
+        return "missing"
+    value = accurately(constant).middle
+    return (
+        f"{float(value):.6g}"
+        if value.is_zero() or 1e-300 < abs(value) < 1e300
+        else value.str(3, radius=False)
+    )
+
+
+def _both_sides(left: Expr | None, right: Expr | None) -> str:
+    text = f"{_shown(left)} on the left and {_shown(right)} on the right"
+    if left and right and _shown(left) == _shown(right) and (gap := _shown(right - left)) != "0":
+        return f"{text}, which differ by {gap}"
+    return text
+
+
+def schedule_premise(formula: Formula) -> Finding:
+    conditions = decide_a2(formula)
+    parts = conditions.parts
+    failed = [name for name, part in parts.items() if part.holds is False]
+    undecided = [name for name, part in parts.items() if part.holds is None]
+    evidence: dict[str, Any] = {"formula": str(formula), "failed": failed, "undecided": undecided}
+    evidence["parts"] = {name: {"holds": part.holds, "why": part.why} for name, part in parts.items()}
+    if conditions.positive.witness is not None:
+        evidence["first_nonpositive"] = conditions.positive.witness
+    if failed:
+        summary = " ".join(f"{_FAILURES[name]}: {parts[name].why}." for name in failed)
+    elif undecided:
+        summary = " ".join(f"No answer on {name}: {parts[name].why}." for name in undecided)
+    else:
+        summary = (
+            f"The rates are positive; {conditions.sum_diverges.why}; and {conditions.squares_converge.why}."
+        )
+    verdict = VERDICTS[False if failed else None if undecided else True]
+    return Finding("A2", formula.name, verdict, summary, evidence, required=True)

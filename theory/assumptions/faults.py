@@ -1,0 +1,156 @@
+"""Where (A1) fails: each point between two pieces of a formula is examined exactly."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+from itertools import pairwise
+
+from backproof.theory.bounds.asymptotics import Approach, is_bounded, leading, limit, subsequences
+from backproof.theory.bounds.effort import Undecided
+from backproof.theory.bounds.exact import at, make, sign_of
+from backproof.theory.bounds.pieces import UNDEFINED, Piece, guard, pieces, value_at
+from backproof.theory.bounds.ranges import range_of, steps, value_of
+from backproof.theory.bounds.roots import Point, sample
+from backproof.theory.bounds.spans import Span
+from backproof.theory.formulas.derivative import derivative
+from backproof.theory.formulas.expression import PI, Expr
+
+
+class Kind(StrEnum):
+    """The gravest first."""
+
+    UNDEFINED = "undefined"
+    JUMP = "discontinuous"
+    KINK = "kink"
+    STEEP = "derivative-not-lipschitz"
+
+    def breaks(self, order: int) -> bool:
+        """Whether it leaves |g|, |g′| or Lip g′ without a bound, for order 0, 1 or 2."""
+        return order >= min(list(Kind).index(self), 2)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`sides` are the limits from the left and the right: of g at a jump, and of g′ at a kink.
+
+    A limit that does not exist is None. `value` is g at a jump, and `within` a whole undefined interval.
+    """
+
+    kind: Kind
+    point: Expr
+    sides: tuple[Expr | None, ...] = ()
+    value: Expr | None = None
+    within: Piece | None = None
+
+    @property
+    def at(self) -> float:
+        return float(value_of(self.point).middle)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`joins` are the points that were shown to be sound, and `doubts` the places left open, with why."""
+
+    pieces: tuple[Piece, ...]
+    faults: tuple[Fault, ...]
+    joins: tuple[Expr, ...]
+    doubts: tuple[tuple[Point, Point, str], ...]
+
+    @property
+    def clean(self) -> bool:
+        return not self.faults and not self.doubts
+
+
+@lru_cache(maxsize=1024)
+def survey(expr: Expr, low: Point = None, high: Point = None, most: int = 12) -> Survey:
+    """Examine a lowered expression on an open interval."""
+    row = pieces(expr, low, high, most)
+    faults, joins, doubts = [], [], []
+    for piece in row:
+        if piece.branch is UNDEFINED and (witness := _undefined_point(expr, piece)):
+            faults.append(Fault(Kind.UNDEFINED, witness, within=piece))
+        elif piece.branch in (None, UNDEFINED):
+            doubts.append((piece.low, piece.high, "the points where it switches could not all be found"))
+    for left, right in pairwise(row):
+        assert left.high is not None
+        try:
+            fault = _examine(expr, left.high, left.branch, right.branch)
+        except Undecided as reason:
+            doubts.append((left.high, left.high, str(reason)))
+            continue
+        if fault:
+            faults.append(fault)
+        else:
+            joins.append(left.high)
+    return Survey(row, tuple(faults), tuple(joins), tuple(doubts))
+
+
+def _undefined_point(expr: Expr, piece: Piece) -> Expr | None:
+    try:
+        first = sample(piece.low, piece.high)
+        # A negative base has whole powers, so a round number may be no witness.
+        second = sample(first, piece.high)
+        for point in (first, first + (second - first) / PI):
+            if value_at(expr, point) is UNDEFINED:
+                return point
+    except Undecided:
+        pass
+    return None
+
+
+def is_analytic(branch: Expr, over: Span) -> bool:
+    """Whether an expression without switches is certainly analytic on a closed span."""
+    guards = (guard(node.op, node.args) for node in steps(branch) if not node.constant)
+    spans = (range_of(edge, over) for edge in guards if edge and not edge.constant)
+    return all(span and span.sign for span in spans)
+
+
+def _examine(expr: Expr, point: Expr, left: Expr | None, right: Expr | None) -> Fault | None:
+    if (value := value_at(expr, point)) is UNDEFINED:
+        return Fault(Kind.UNDEFINED, point)
+    if left is None or right is None or UNDEFINED in (left, right):
+        raise Undecided("one side is not known")
+    sides = (_Side(left, Approach(point, -1)), _Side(right, Approach(point, 1)))
+    limits = tuple(side.limit(0) for side in sides)
+    if any(side.strays_from(value) for side in sides):
+        return Fault(Kind.JUMP, point, limits, value)
+    if None in limits:
+        raise Undecided("a limit could not be found")
+    slopes = first, second = sides[0].limit(1), sides[1].limit(1)
+    if first and second and sign_of(make("sub", first, second)):
+        return Fault(Kind.KINK, point, slopes)
+    bounded = [side.bounded(2) for side in sides]
+    if False in bounded:
+        return Fault(Kind.STEEP, point)
+    if None in bounded or None in slopes:
+        raise Undecided("the second derivative could be neither bounded nor shown to be unbounded")
+    return None
+
+
+class _Side:
+    """A branch as it comes up to a point. An analytic one is evaluated there; any other is expanded."""
+
+    def __init__(self, branch: Expr, approach: Approach) -> None:
+        assert approach.point is not None
+        self.branch, self.approach, self.point = branch, approach, approach.point
+        self.analytic = is_analytic(branch, value_of(self.point))
+
+    def limit(self, order: int) -> Expr | None:
+        if self.analytic:
+            return at(nth_derivative(self.branch, order), self.point)
+        return limit(nth_derivative(self.branch, order), self.approach)
+
+    def bounded(self, order: int) -> bool | None:
+        return self.analytic or is_bounded(nth_derivative(self.branch, order), self.approach)
+
+    def strays_from(self, value: Expr) -> bool:
+        """Whether the branch certainly does not tend to the value."""
+        if reached := self.limit(0):
+            return bool(sign_of(make("sub", reached, value)))
+        excess = make("sub", self.branch, value)
+        routes = (leading(form, self.approach) for form in (excess, *subsequences(excess, self.approach)))
+        return any(found and abs(found.values).lo > 0 for found in routes)
+
+
+def nth_derivative(expr: Expr, order: int) -> Expr:
+    return derivative(nth_derivative(expr, order - 1)) if order else expr

@@ -1,0 +1,117 @@
+"""A schedule is evaluated at whole numbers only. These rewrites put that to use, and keep its values there."""
+
+import math
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+from backproof.theory.bounds.asymptotics import WAVES
+from backproof.theory.bounds.exact import Algebra, at
+from backproof.theory.bounds.pieces import UNDEFINED, value_at
+from backproof.theory.bounds.ranges import steps
+from backproof.theory.formulas.derivative import derivative
+from backproof.theory.formulas.expression import (
+    ONE,
+    PI,
+    VARIABLE,
+    ZERO,
+    Expr,
+    fold,
+    number,
+    rational,
+    substitute,
+    with_args,
+)
+from backproof.theory.formulas.rewriting import lower
+
+# Up to this period every residue class is examined; beyond it, only a few.
+LONGEST_PERIOD = 64
+_ARITHMETIC = frozenset({"num", "var", "add", "sub", "mul", "div", "neg"})
+
+
+def line_of(expr: Expr) -> tuple[Fraction, Fraction] | None:
+    """The slope and the offset, if the expression is linear with rational coefficients."""
+    if all(node.op in _ARITHMETIC and (node.op != "div" or node.args[1].constant) for node in steps(expr)):
+        slope, offset = rational(derivative(expr)), rational(substitute(expr, {VARIABLE: ZERO}))
+        if slope is not None and offset is not None:
+            return slope, offset
+    return None
+
+
+def _turns(phase: Expr) -> Fraction | None:
+    """The slope of a linear phase in whole turns, if that is rational."""
+    if PI in steps(phase) and line_of(substitute(phase, {PI: ONE})) and (slope := derivative(phase)).constant:
+        return rational(Algebra().reduced(slope / (2 * PI)))
+    return None
+
+
+def _denominator(expr: Expr) -> int | None:
+    """A whole number whose product with the expression is whole."""
+
+    def visit(node: Expr, args: list[Any]) -> int | None:
+        if (value := rational(node)) is not None:
+            return value.denominator
+        if node.op in ("var", "floor", "sign"):
+            return 1
+        if node.op == "div" and args[0] and (divisor := rational(node.args[1])):
+            return int(args[0] * abs(divisor.numerator))
+        if node.op == "pow" and args[0] == 1 and (rational(node.args[1]) or 0) in range(1, 10):
+            return 1
+        closed = node.op in ("add", "sub", "mul", "neg", "mod", "abs", "min", "max")
+        return (math.prod(args) if node.op == "mul" else math.lcm(*args)) if closed and all(args) else None
+
+    return fold(expr, visit)
+
+
+def _cycles(node: Expr) -> Fraction | None:
+    """How many of its own periods a periodic node goes through in one step of the variable."""
+    if node.op in WAVES:
+        return _turns(node.args[0])
+    if node.op == "floor":
+        line = line_of(node.args[0])
+    elif node.op == "mod":
+        line = line_of(node.args[0] / node.args[1])
+    elif node.op == "pow" and (rational(node.args[0]) or 0) < 0:
+        line = line_of(node.args[1] / 2)
+    else:
+        return None
+    return line[0] if line else None
+
+
+def period_of(expr: Expr) -> int:
+    return math.lcm(*(cycles.denominator for node in steps(expr) if (cycles := _cycles(node))))
+
+
+def residues(period: int) -> list[int]:
+    if period <= LONGEST_PERIOD:
+        return list(range(period))
+    return [period - 1, 0, 1, period // 2, period // 3, period - 2]
+
+
+@lru_cache(maxsize=1024)
+def on_class(expr: Expr, period: int = 1, residue: int = 0) -> Expr:
+    """The written expression at period·k + residue, as a lowered expression in k."""
+    if period > 1 or residue:
+        expr = substitute(expr, {VARIABLE: period * VARIABLE + residue})
+    if any(node.op in ("floor", "mod", "pow", *WAVES) for node in steps(expr)):
+        expr = fold(expr, lambda node, args: _on_integers(with_args(node, args)))
+    return lower(expr)
+
+
+def _on_integers(node: Expr) -> Expr:
+    if node.constant or not node.args:
+        return node
+    first, last = node.args[0], node.args[-1]
+    cycles = _cycles(node)
+    repeats = cycles is not None and cycles.denominator == 1
+    if node.op == "pow" and (base := rational(first) or 0) < 0 and _denominator(last) == 1:
+        sign = at((-ONE) ** last, ZERO) if repeats else Expr("cos", PI * last)
+        return sign if base == -1 else sign * number(-base) ** last
+    if repeats and cycles is not None and node.op != "pow":
+        start = value_at(lower(node), ZERO)
+        if start is not UNDEFINED:
+            return start + cycles * VARIABLE if node.op == "floor" else start
+    if node.op == "mod" and (modulus := rational(last) or 0) > 0:
+        grain = _denominator(node)
+        return Expr("min", Expr("max", node, ZERO), number(modulus - (Fraction(1, grain) if grain else 0)))
+    return node

@@ -1,0 +1,208 @@
+"""The decider for (A2), and for what the earlier theorems ask of a schedule.
+
+The rate is compared with a monomial in m, log m, log log m and exponentials. An upper bound must hold for
+all large m. A lower bound is needed only along a subsequence with bounded gaps, as monomials are monotone.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple, TypeVar
+
+from flint import arb
+
+from backproof.theory.assumptions.integers import LONGEST_PERIOD, line_of, on_class, period_of, residues
+from backproof.theory.assumptions.positivity import Positivity, decide_positive
+from backproof.theory.bounds.asymptotics import UPWARD, WAVES, Leading, leading, limit, subsequences
+from backproof.theory.bounds.effort import OutOfTime, Undecided, effort
+from backproof.theory.bounds.exact import Algebra, at
+from backproof.theory.bounds.monomials import Monomial, X, compare, describe, power, product, summable
+from backproof.theory.bounds.ranges import steps, unknown
+from backproof.theory.bounds.spans import UNIT, Span
+from backproof.theory.formulas.expression import ONE, TWO, VARIABLE, ZERO, Expr, substitute
+from backproof.theory.formulas.formula import Formula
+
+_SLACK = Span(arb(-(2.0**-20)), arb(2.0**-20))
+_UNKNOWN = "no comparison was found"
+
+
+class Answer(NamedTuple):
+    """`holds` is None if undecided, and `why` is the comparison that settles it."""
+
+    holds: bool | None
+    why: str
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The three parts of (A2)."""
+
+    positive: Positivity
+    sum_diverges: Answer
+    squares_converge: Answer
+
+    @property
+    def parts(self) -> dict[str, Positivity | Answer]:
+        return {
+            "positive": self.positive,
+            "sum-diverges": self.sum_diverges,
+            "squares-converge": self.squares_converge,
+        }
+
+
+def decide_a2(schedule: Formula) -> Conditions:
+    return Conditions(
+        _attempt(decide_positive, schedule, Positivity),
+        _attempt(_sum_diverges, schedule, Answer),
+        _attempt(_squares_converge, schedule, Answer),
+    )
+
+
+def ratio_tends_to_one(schedule: Formula) -> Answer:
+    """Whether η_m/η_{m+1} → 1."""
+    return _attempt(_ratio, schedule, Answer)
+
+
+def at_most_harmonic(schedule: Formula) -> Answer:
+    """Whether η_m = O(1/m)."""
+    return _attempt(_harmonic, schedule, Answer)
+
+
+_Result = TypeVar("_Result", Positivity, Answer)
+
+
+def _attempt(decide: Callable[[Formula], _Result], schedule: Formula, kind: type[_Result]) -> _Result:
+    try:
+        with effort():
+            return decide(schedule)
+    except (OutOfTime, Undecided) as reason:
+        return kind(None, str(reason))
+
+
+def _covers(expr: Expr) -> Iterator[tuple[str, list[Leading]]]:
+    """Leading terms that together bound the whole sequence: its own, then one for each residue class."""
+    if whole := leading(on_class(expr), UPWARD):
+        yield "", [whole]
+    if 1 < (period := period_of(expr)) <= LONGEST_PERIOD:
+        found = [leading(on_class(expr, period, r), UPWARD) for r in range(period)]
+        if None not in found:
+            yield f"with m = {period}k + r, ", [term for term in found if term]
+
+
+def _samples(expr: Expr) -> Iterator[tuple[str, str, Leading]]:
+    """Leading terms along subsequences with bounded gaps: where each is taken, and the name of its index."""
+    if whole := leading(on_class(expr), UPWARD):
+        yield "", "m", whole
+    period = period_of(expr)
+    for residue in residues(period):
+        part, index = on_class(expr, period, residue), "k" if period > 1 else "m"
+        place = f"at m = {period}k + {residue}, " * (period > 1)
+        if period > 1 and (found := leading(part, UPWARD)):
+            yield place, index, found
+        for pinned in subsequences(part, UPWARD, _SLACK):
+            if found := leading(pinned, UPWARD):
+                yield f"{place}on a fixed share of the cycles, ", index, found
+
+
+def _bounded_by(expr: Expr, small: Callable[[Monomial], bool]) -> str | None:
+    """The comparison, if every rate is eventually at most of a size that is `small`."""
+    for place, terms in _covers(expr):
+        if all(term.factor.sign == 0 or small(term.scale) for term in terms):
+            sizes = dict.fromkeys(
+                describe(t.scale, "k" if place else "m") for t in terms if t.factor.sign != 0
+            )
+            return f"{place}η_m = O({' + '.join(sizes)})" if sizes else "η_m is 0 from some point on"
+    return None
+
+
+def _exceeds(expr: Expr, small: Callable[[Monomial], bool]) -> str | None:
+    for place, index, term in _samples(expr):
+        if term.sharp and not small(term.scale):
+            return f"{place}|η_m| ≥ c{' ' * bool(term.scale)}{describe(term.scale, index) * bool(term.scale)} for some c > 0"
+    return None
+
+
+def _squares_converge(schedule: Formula) -> Answer:
+    def small(scale: Monomial) -> bool:
+        return summable(power(scale, TWO))
+
+    if why := _bounded_by(schedule.expr, small):
+        return Answer(True, f"{why}, whose squares have a finite sum")
+    why = _exceeds(schedule.expr, small)
+    return (
+        Answer(False, f"{why}, and the squares of that have no finite sum") if why else Answer(None, _UNKNOWN)
+    )
+
+
+def _harmonic(schedule: Formula) -> Answer:
+    def small(scale: Monomial) -> bool:
+        return compare(product(scale, X)) <= 0
+
+    if why := _bounded_by(schedule.expr, small):
+        return Answer(True, why)
+    why = _exceeds(schedule.expr, small)
+    return Answer(False, why) if why else Answer(None, _UNKNOWN)
+
+
+def _sum_diverges(schedule: Formula) -> Answer:
+    expr = schedule.expr
+    if why := _bounded_by(expr, summable):
+        return Answer(False, f"{why}, which has a finite sum")
+    for _, terms in _covers(expr):
+        large = [term.factor for term in terms if not summable(term.scale)]
+        if all(factor.hi <= 0 for factor in large):
+            return Answer(False, "its positive terms have a finite sum")
+        if all(factor.lo >= 0 for factor in large) and (why := _exceeds(expr, summable)):
+            return Answer(True, f"{why}, which has no finite sum")
+    for how, averaged in _averages(expr):
+        found = _sum_diverges(Formula(averaged))
+        if found.holds is not None:
+            return Answer(found.holds, f"{how}: {found.why}")
+    return Answer(None, _UNKNOWN)
+
+
+def _averages(expr: Expr) -> Iterator[tuple[str, Expr]]:
+    """Sequences with fewer changes of sign, whose partial sums stay within a constant of this one's."""
+    if not _bounded_by(expr, lambda scale: compare(scale) <= 0):
+        return
+    if 1 < (period := period_of(expr)) <= LONGEST_PERIOD:
+        blocks = reduce(Expr.__add__, [on_class(expr, period, r) for r in range(period)])
+        if period_of(blocks) == 1:
+            yield f"summed in blocks of {period}", blocks
+    rate = on_class(expr)
+    waves = [node for node in steps(rate) if node.op in (*WAVES, "floor", "where") and not node.constant]
+    if len(waves) == 1 and waves[0].op in ("sin", "cos") and (line := line_of(waves[0].args[0])) and line[0]:
+        mean = substitute(rate, {waves[0]: ZERO})
+        amplitude = substitute(rate, {waves[0]: ONE}) - mean
+        # An amplitude without waves is eventually monotone, as Dirichlet's test asks.
+        if Algebra().reduced(mean + waves[0] * amplitude - rate) is ZERO and limit(amplitude, UPWARD) is ZERO:
+            yield "without the wave, whose sum converges by Dirichlet's test", mean
+
+
+def _ratio(schedule: Formula) -> Answer:
+    following = substitute(schedule.expr, {VARIABLE: VARIABLE + 1})
+    excess = schedule.expr / following - 1
+    if _bounded_by(excess, lambda scale: compare(scale) < 0):
+        return Answer(True, "the expansion of η_m/η_{m+1} begins with 1")
+    samples = ((place, term) for place, _, term in _samples(excess))
+    for place, term in (*_across_steps(on_class(schedule.expr)), *samples):
+        if term.sharp and compare(term.scale) >= 0:
+            ratio = term.values + UNIT
+            narrow = ratio.finite and ratio.hi - ratio.lo < 1e-3
+            fate = f"comes near {float(ratio.middle):.4g}" if narrow else "stays away from 1"
+            return Answer(False, f"{place}η_m/η_{{m+1}} {fate}")
+    return Answer(None, _UNKNOWN)
+
+
+def _across_steps(rate: Expr) -> Iterator[tuple[str, Leading]]:
+    """The ratio less 1, where the floor of something slow and unbounded goes on to its next value."""
+    for floor in (node for node in steps(rate) if node.op == "floor"):
+        inner = floor.args[0]
+        growth = leading(inner, UPWARD)
+        slow = limit(at(inner, VARIABLE + 1) - inner, UPWARD) is ZERO
+        if growth and growth.sharp and compare(growth.scale) > 0 and slow:
+            level = Expr("param", value="level")
+            after = substitute(substitute(rate, {floor: level}), {VARIABLE: VARIABLE + 1})
+            before = substitute(rate, {floor: level - (growth.factor.sign or 0)})
+            if found := leading(substitute(before / after - 1, {level: inner + unknown(_SLACK)}), UPWARD):
+                yield "at each step of the staircase, ", found

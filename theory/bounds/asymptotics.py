@@ -1,0 +1,149 @@
+"""What an expression does as its variable approaches a point from one side, or runs off to infinity."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from backproof.theory.bounds.effort import Undecided
+from backproof.theory.bounds.exact import at
+from backproof.theory.bounds.germs import Germ, Germs
+from backproof.theory.bounds.monomials import CONSTANT, Monomial, X, compare, quotient
+from backproof.theory.bounds.ranges import steps, unknown
+from backproof.theory.bounds.spans import NOUGHT, Span
+from backproof.theory.formulas.derivative import derivative
+from backproof.theory.formulas.expression import ONE, ZERO, Expr, fold, number, rational, with_args
+
+STARTS = tuple(2**k for k in (2, 4, 6, 9, 12, 16, 24, 32, 48, 64, 96))
+_DEPTHS = (1, 3, 7)
+_PHASES = tuple(number(Fraction(tenths, 10)) for tenths in (7, 23, 43))
+WAVES = ("sin", "cos", "tan")
+
+
+class Approach(NamedTuple):
+    """t = point + side/x as x → ∞; with no point, t = side·x."""
+
+    point: Expr | None
+    side: int
+
+    def at(self, x: int) -> Expr:
+        offset = number(self.side * (x if self.point is None else Fraction(1, x)))
+        return offset if self.point is None else at(self.point + offset)
+
+    @property
+    def germ(self) -> Germ:
+        if self.point is None:
+            return [(X, number(self.side))]
+        step: Germ = [(quotient(CONSTANT, X), number(self.side))]
+        return step if self.point is ZERO else [(CONSTANT, self.point), *step]
+
+
+UPWARD, DOWNWARD = Approach(None, 1), Approach(None, -1)
+
+
+class Leading(NamedTuple):
+    """The function is `scale` times a value in `factor`; that value tends to `exact`, if it is given."""
+
+    scale: Monomial
+    factor: Span
+    exact: Expr | None
+    values: Span
+
+    @property
+    def sharp(self) -> bool:
+        """Whether the scale is also a lower bound."""
+        return bool(abs(self.factor).lo > 0)
+
+    @property
+    def limit(self) -> Expr | None:
+        growth = compare(self.scale)
+        return ZERO if growth < 0 else self.exact if growth == 0 else None
+
+
+@lru_cache(maxsize=4096)
+def expand(expr: Expr, approach: Approach, start: int | None, terms: int) -> Leading | None:
+    germs = Germs(start, terms)
+    try:
+        germ = germs.of(expr, approach.germ)
+        if not germ:
+            return Leading(CONSTANT, NOUGHT, ZERO, NOUGHT)
+        scale, first = germ[0]
+        return Leading(
+            scale, germs.factor(germ, scale), first if isinstance(first, Expr) else None, germs.values(germ)
+        )
+    except Undecided:
+        return None
+
+
+def leading(expr: Expr, approach: Approach, start: int | None = None) -> Leading | None:
+    """The leading term from `start` on, or eventually. Expansions are lengthened while terms cancel."""
+    best = None
+    for terms in _DEPTHS:
+        found = expand(expr, approach, start, terms)
+        if found and (found.exact or found.sharp):
+            return found
+        best = found or best
+    return best
+
+
+def limit(expr: Expr, approach: Approach) -> Expr | None:
+    """The exact limit, if it is finite and can be found."""
+    for terms in _DEPTHS:
+        if (found := expand(expr, approach, None, terms)) and (found.limit or found.exact):
+            return found.limit
+    return None
+
+
+def settled_sign(expr: Expr, approach: Approach) -> tuple[int, int] | None:
+    """A sign, and an x from which on the expression has it."""
+    eventual = leading(expr, approach)
+    if eventual and eventual.factor.sign is not None:
+        for start in STARTS:
+            found = leading(expr, approach, start)
+            if found and found.factor.sign is not None:
+                return found.factor.sign, start
+    return None
+
+
+def is_bounded(expr: Expr, approach: Approach) -> bool | None:
+    """Whether the expression stays bounded on the approach; None if that is not known."""
+    found = leading(expr, approach)
+    if found and (found.values.finite or found.sharp):
+        return found.values.finite
+    for pinned in subsequences(expr, approach):
+        if (found := leading(pinned, approach)) and found.sharp and compare(found.scale) > 0:
+            return False
+    return None
+
+
+def subsequences(expr: Expr, approach: Approach, slack: Span | None = None) -> Iterator[Expr]:
+    """Expressions that equal this one along some sequence of the approach, on which waves stand still.
+
+    A phase that is continuous and unbounded returns to each angle for ever. Waves whose phases have
+    rational slopes return together; at whole numbers they do so to within any `slack`, as π is irrational.
+    """
+    phases = dict.fromkeys(node.args[0] for node in steps(expr) if node.op in WAVES)
+    linear = [phase for phase in phases if approach.point is None and _has_rational_slope(phase)]
+    if linear:
+        for angle in _PHASES:
+            place = angle + unknown(slack) if slack else angle
+            yield _pinned(expr, {phase: at(phase, place) for phase in linear})
+    for phase in [] if slack else [phase for phase in phases if phase not in linear][:3]:
+        continuous = not any(node.op in ("where", "floor") for node in steps(phase))
+        if continuous and (found := leading(phase, approach)) and found.sharp and compare(found.scale) > 0:
+            yield from (_pinned(expr, {phase: angle}) for angle in (*_PHASES, ONE))
+
+
+def _has_rational_slope(phase: Expr) -> bool:
+    return not any(node.op in ("where", "floor") for node in steps(phase)) and bool(
+        rational(derivative(phase))
+    )
+
+
+def _pinned(expr: Expr, angles: dict[Expr, Expr]) -> Expr:
+    def visit(node: Expr, args: list[Expr]) -> Expr:
+        if node.op in WAVES and node.args[0] in angles:
+            return Expr(node.op, angles[node.args[0]])
+        return with_args(node, args)
+
+    return fold(expr, visit)

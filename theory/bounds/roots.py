@@ -1,0 +1,309 @@
+"""Every zero of an analytic expression on an open interval. Points are exact constants; None is infinite."""
+
+import heapq
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cmp_to_key, lru_cache
+from typing import NamedTuple
+
+from flint import arb, fmpq_poly
+
+from backproof.theory.bounds.asymptotics import Approach, settled_sign
+from backproof.theory.bounds.effort import Undecided, check_time
+from backproof.theory.bounds.exact import Algebra, at, make, sign_of, vanishes
+from backproof.theory.bounds.ranges import range_of, steps, unknown, value_of
+from backproof.theory.bounds.spans import INF, Span, split_point, to_fraction
+from backproof.theory.bounds.taylor import coefficients
+from backproof.theory.formulas.derivative import derivative
+from backproof.theory.formulas.expression import PI, VARIABLE, ZERO, Expr, number
+
+Point = Expr | None
+
+_SAME_ZEROS = frozenset({"neg", "div", "sqrt", "expm1", "log1p", "atan", "sinh", "tanh", "asinh", "erf"})
+_CELLS_PER_ZERO = 100
+_HORIZON = arb(2**40)
+_HIGHEST_DEGREE = 40
+
+
+class Stretch(NamedTuple):
+    """One zero, if its ends are the same; otherwise an interval that the search could not clear."""
+
+    low: Point
+    high: Point
+
+    @property
+    def is_zero(self) -> bool:
+        return self.low is self.high is not None
+
+
+def hull(low: Point, high: Point) -> Span:
+    return Span(-INF if low is None else value_of(low).lo, INF if high is None else value_of(high).hi)
+
+
+def order(a: Expr, b: Expr) -> int:
+    """The sign of a − b."""
+    if a.op == b.op == "num":
+        return int(a.value > b.value) - int(a.value < b.value)
+    for root, other in ((a, b), (b, a)):
+        if root.op == "unknown" and root is not other:
+            span, function = root.value
+            near = value_of(other)
+            # A root is the only zero for some way around its span.
+            if (span - near).sign is None and near.hi - near.lo < 2.0**-80 and vanishes(at(function, other)):
+                slope = range_of(derivative(function), Span(min(span.lo, near.lo), max(span.hi, near.hi)))
+                if slope and slope.sign:
+                    return 0
+    return sign_of(make("sub", a, b))
+
+
+def inside(point: Expr, low: Point, high: Point) -> bool:
+    return (low is None or order(low, point) < 0) and (high is None or order(point, high) < 0)
+
+
+def simplest(low: Fraction, high: Fraction) -> Fraction:
+    """The fraction of least denominator in a closed interval."""
+    if low <= 0 <= high:
+        return Fraction(0)
+    if high < 0:
+        return -simplest(-high, -low)
+    whole = low // 1
+    if whole == low or whole + 1 <= high:
+        return Fraction(whole + (whole != low))
+    return whole + 1 / simplest(1 / (high - whole), 1 / (low - whole))
+
+
+def sample(low: Point, high: Point) -> Expr:
+    """A simple number inside the interval, towards the end that is nearer 0."""
+    if low is None or high is None:
+        end = low or high
+        if end is None or sign_of(end) == (-1 if low else 1):
+            return ZERO
+        return number(_rational(end, 1) // 1 + 1 if low else -(-_rational(end, -1) // 1) - 1)
+    a, b = _rational(low, 1), _rational(high, -1)
+    if a >= b or (b - a).denominator.bit_length() > 600:
+        return make("div", make("add", low, high), number(2))
+    margin = min((b - a) / 4, Fraction(1, 2))
+    return number(simplest(a + margin, b - margin))
+
+
+def _rational(point: Expr, side: int) -> Fraction:
+    """A bound of the point, from above if `side` is 1."""
+    if point.op == "num":
+        return Fraction(point.value)
+    end = value_of(point).hi if side > 0 else value_of(point).lo
+    if not abs(end) < arb(2) ** 4000:
+        raise Undecided("a point is too far away")
+    return to_fraction(end) if abs(end) > arb(2) ** -4000 else Fraction(side, 2**4000)
+
+
+@lru_cache(maxsize=2048)
+def zeros(function: Expr, low: Point, high: Point, most: int) -> tuple[Stretch, ...]:
+    """In order. The function is not identically 0. A search stops at about `most` zeros, the nearest to 0."""
+    span = None if function.constant else range_of(function, hull(low, high))
+    if function.constant or (span and span.nonzero):
+        return ()
+    if function.op in _SAME_ZEROS or (function.op == "pow" and function.args[1].constant):
+        return zeros(function.args[0], low, high, most)
+    if function.op == "log":
+        return zeros(make("sub", function.args[0], number(1)), low, high, most)
+    if function.op == "mul":
+        found = [stretch for factor in function.args for stretch in zeros(factor, low, high, most)]
+        if all(stretch.is_zero for stretch in found):
+            return _in_order([stretch.low for stretch in found if stretch.low])
+        if any(factor.constant for factor in function.args):
+            return tuple(found)
+    if (points := _solved(function)) is not None:
+        return _in_order([point for point in points if inside(point, low, high)])
+    return _Search(function, low, high, most).run()
+
+
+def _in_order(points: list[Expr]) -> tuple[Stretch, ...]:
+    points = sorted(points, key=cmp_to_key(order))
+    return tuple(Stretch(p, p) for i, p in enumerate(points) if not i or order(points[i - 1], p))
+
+
+@lru_cache(maxsize=2048)
+def _solved(function: Expr) -> list[Expr] | None:
+    """All the real zeros of a linear function, or of a rational function with rational coefficients."""
+    slope = at(derivative(function))
+    if slope.constant and all(node.constant or node.op in _LINEAR for node in steps(function)):
+        return [make("div", make("neg", at(function, ZERO)), slope)] if sign_of(slope) else []
+    algebra = Algebra()
+    try:
+        top, _ = algebra.ratio(function)
+    except Undecided:
+        return None
+    if algebra.atoms != [VARIABLE] or top.total_degree() > _HIGHEST_DEGREE:
+        return None
+    found = []
+    for factor, _ in top.factor()[1]:
+        by_degree = {powers[-1]: coefficient for powers, coefficient in factor.terms()}
+        polynomial = fmpq_poly([by_degree.get(k, 0) for k in range(max(by_degree) + 1)])
+        found += _irreducible_zeros(polynomial, algebra.expression(factor))
+    return found
+
+
+_LINEAR = frozenset({"var", "add", "sub", "neg", "mul", "div"})
+
+
+def _irreducible_zeros(polynomial: fmpq_poly, expr: Expr) -> list[Expr]:
+    *rest, top = (Fraction(int(c.p), int(c.q)) for c in polynomial.coeffs())
+    if len(rest) == 1:
+        return [number(-rest[0] / top)]
+    if len(rest) == 2:
+        centre = -rest[1] / top / 2
+        square = centre**2 - rest[0] / top
+        return [make(op, number(centre), Expr("sqrt", number(square))) for op in ("sub", "add") if square > 0]
+    return [
+        unknown(Span.of(root.real), expr) for root, _ in polynomial.complex_roots() if root.imag.is_zero()
+    ]
+
+
+class _Search:
+    """Bisection in Arb, from 0 outwards. Expansions clear the two ends, and the sides of a multiple zero."""
+
+    def __init__(self, function: Expr, low: Point, high: Point, most: int) -> None:
+        self.function, self.low, self.high, self.most = function, low, high, most
+        self.found: list[Expr] = []
+        self.gaps: list[tuple[arb, arb]] = []
+        self.cleared: list[tuple[arb, arb]] = []
+
+    def run(self) -> tuple[Stretch, ...]:
+        first, last = self._end(self.low, 1), self._end(self.high, -1)
+        cells = [(0.0, 0, first, last)] if first < last else []
+        for count in range(1, _CELLS_PER_ZERO * self.most):
+            if not cells or len(self.found) >= self.most:
+                break
+            check_time()
+            for i, (a, b) in enumerate(self._refine(*heapq.heappop(cells)[2:])):
+                heapq.heappush(cells, (float(abs(Span(a, b)).lo), -2 * count - i, a, b))
+        self.gaps += [cell[2:] for cell in cells]
+        return self._stretches()
+
+    def _end(self, end: Point, inward: int) -> arb:
+        """Where bisection must begin."""
+        span = hull(end, end)
+        outer = span.lo if inward > 0 else span.hi
+        if end is not None and (value := range_of(self.function, span)) and value.sign:
+            return outer
+        approach = Approach(end, inward if end else -inward)
+        if settled := settled_sign(self.function, approach):
+            return _edge(approach, settled[1], inward)
+        other = hull(self.low, self.high)
+        far = max([_HORIZON, *(2 * abs(x) for x in (other.lo, other.hi) if x.is_finite())])
+        edge = -inward * far if end is None else (outer + inward * 2.0**-20 * (1 + abs(outer))).mid()
+        self.gaps.append((outer, edge) if inward > 0 else (edge, outer))
+        return edge
+
+    def _refine(self, a: arb, b: arb) -> list[tuple[arb, arb]]:
+        """The parts of a cell that are still open to doubt."""
+        for start, end in self.cleared:
+            if start < b and a < end:
+                return [(x, y) for x, y in ((a, start), (end, b)) if x < y]
+        cell = Span(a, b)
+        if (span := range_of(self.function, cell)) and span.nonzero:
+            return []
+        value, slope = self._taylor_ranges(cell)
+        if abs(value) > 0:
+            return []
+        if abs(slope) > 0:
+            signs = [self._sign(a), self._sign(b)]
+            if signs[0] and signs[1]:
+                if signs[0] != signs[1]:
+                    self.found.append(self._simple_zero(cell, signs[0]))
+                return []
+        size = (b - a) / (1 + abs(a))
+        if size < 2.0**-10 and self._clear_multiple_zero(cell):
+            return [(a, b)]
+        if size < 2.0**-70:
+            self.gaps.append((a, b))
+            return []
+        middle = split_point(a, b)
+        return [(a, middle), (middle, b)]
+
+    def _taylor_ranges(self, cell: Span) -> tuple[arb, arb]:
+        """The function and its slope on a cell."""
+        step = cell.ball - cell.middle
+        terms = [*coefficients(self.function, cell.middle, 6), coefficients(self.function, cell.ball, 7)[6]]
+        value = slope = arb(0)
+        for k in range(6, -1, -1):
+            value, slope = value * step + terms[k], slope * step + k * terms[k] if k else slope
+        return value, slope
+
+    def _sign(self, x: arb) -> int | None:
+        value = range_of(self.function, Span(x, x))
+        return None if value is None else value.sign
+
+    def _simple_zero(self, cell: Span, left_sign: int) -> Expr:
+        """Interval Newton steps, with bisection while they make no headway."""
+        for _ in range(200):
+            x = split_point(cell.lo, cell.hi)
+            step = coefficients(self.function, x, 1)[0] / coefficients(self.function, cell.ball, 2)[1]
+            narrower = cell & Span.of(x - step)
+            if sign := self._sign(x):
+                narrower &= Span(x, INF) if sign == left_sign else Span(-INF, x)
+            stalled, cell = not narrower.hi - narrower.lo < (cell.hi - cell.lo) * 0.75, narrower
+            if stalled or cell.hi - cell.lo < 2.0**-130:
+                break
+        guesses = (
+            p for p in self._guesses(cell, 10**9) if cell.lo <= value_of(p).hi and value_of(p).lo <= cell.hi
+        )
+        return next((p for p in guesses if vanishes(at(self.function, p))), unknown(cell, self.function))
+
+    def _clear_multiple_zero(self, cell: Span) -> bool:
+        for point in self._guesses(cell, 10**4):
+            if (value_of(point) - cell).sign is None and self._is_zero(point):
+                sides = [Approach(point, side) for side in (-1, 1)]
+                left, right = (settled_sign(self.function, side) for side in sides)
+                if left and right:
+                    self.found.append(point)
+                    self.cleared.append((_edge(sides[0], left[1], -1), _edge(sides[1], right[1], 1)))
+                    return True
+        return False
+
+    def _is_zero(self, point: Expr) -> bool:
+        return range_of(self.function, value_of(point)) is not None and vanishes(at(self.function, point))
+
+    def _guesses(self, cell: Span, largest: int) -> Iterator[Expr]:
+        """Closed forms that a zero in the cell might have."""
+        for node in steps(self.function):
+            if node.op in ("add", "sub") and not node.constant and node.size < 16:
+                yield from (point for point in _solved(node) or [] if point.op != "unknown")
+        for form, inverse in _FORMS:
+            image = range_of(inverse, cell)
+            if image and abs(image).hi < 2.0**200:
+                pad = arb(2) ** -140
+                guess = simplest(to_fraction((image.lo - pad).lower()), to_fraction((image.hi + pad).upper()))
+                if guess.denominator <= largest and (guess > 0 or form.op != "log"):
+                    yield at(form, number(guess))
+
+    def _stretches(self) -> tuple[Stretch, ...]:
+        gaps: list[list[arb]] = []
+        for a, b in sorted(self.gaps, key=lambda gap: gap[0]):
+            if gaps and a <= gaps[-1][1]:
+                gaps[-1][1] = max(gaps[-1][1], b)
+            else:
+                gaps.append([a, b])
+        found = list(_in_order([p for p in self.found if inside(p, self.low, self.high)]))
+        for a, b in gaps:
+            found = [s for s in found if not (s.is_zero and (hull(*s) - Span(a, b)).sign is None)]
+            found.append(Stretch(self._clamped(a, self.low), self._clamped(b, self.high)))
+        return tuple(sorted(found, key=lambda stretch: hull(*stretch).lo))
+
+    def _clamped(self, x: arb, end: Point) -> Point:
+        point = number(to_fraction(x)) if x.is_finite() else None
+        return point if point and inside(point, self.low, self.high) else end
+
+
+_FORMS = (
+    (VARIABLE, VARIABLE),
+    (VARIABLE * PI, VARIABLE / PI),
+    (Expr("log", VARIABLE), Expr("exp", VARIABLE)),
+    (Expr("exp", VARIABLE), Expr("log", VARIABLE)),
+)
+
+
+def _edge(approach: Approach, start: int, inward: int) -> arb:
+    """An exact number within what the expansion from `start` covers."""
+    span = value_of(approach.at(start))
+    return span.lo if inward > 0 else span.hi
