@@ -65,15 +65,23 @@ class Backprop:
         gradients = join(for_u, for_z[:, :, None] * forward.x[:, None, :])
         return gradients if self.decay is None else gradients + self.decay * weights
 
+    def step(self, weights: Array, rate: Any, rows: Any = ALL) -> Array:
+        """The weights after one step on these samples. Both layers use the old weights."""
+        forward = self.forward(weights, rows)
+        for_u, for_z = self._backward(weights, forward, rate)
+        if self.decay is not None:
+            weights = weights - self.decay * weights * (rate * len(for_u))
+        return weights - join(for_u.sum(axis=0), for_z.T @ forward.x)
+
     def online(self, weights: Array, rate: Any, order: Iterable[int]) -> Iterator[Array]:
-        """The weights after each step of a cycle, equations (9) to (18). Both layers use the old weights."""
+        """The weights after each step of a cycle, equations (9) to (18)."""
         for j in order:
-            weights = weights - self.sample_gradients(weights, slice(j, j + 1))[0] * rate
+            weights = self.step(weights, rate, slice(j, j + 1))
             yield weights
 
-    def _backward(self, weights: Array, forward: Pass) -> tuple[Array, Array]:
-        """∂e_j/∂u and ∂e_j/∂z."""
-        signal = (forward.residual * forward.df)[:, None]
+    def _backward(self, weights: Array, forward: Pass, factor: Any = 1) -> tuple[Array, Array]:
+        """∂e_j/∂u and ∂e_j/∂z, times a factor."""
+        signal = (forward.residual * forward.df * factor)[:, None]
         for_u = signal * forward.G
         if self.problem.output_bias:
             for_u = np.concatenate([for_u, signal], axis=1)

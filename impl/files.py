@@ -27,6 +27,15 @@ def check_writable(path: PathLike) -> None:
         raise _unwritable(path, error) from error
 
 
+def check_folder(path: PathLike) -> None:
+    """Refuse a folder that could be neither made nor written to."""
+    nearest = next(
+        folder for folder in (Path(path).absolute(), *Path(path).absolute().parents) if folder.exists()
+    )
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise InputError(f"Cannot save files in {path}: {nearest} is not a writable folder. Choose another.")
+
+
 def write_atomically(path: PathLike, content: str | bytes) -> None:
     data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
     target = Path(os.path.realpath(path))

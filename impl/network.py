@@ -1,6 +1,6 @@
 """The network and its error function E, equations (1) to (3)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -52,6 +52,10 @@ class Problem:
             u[self.hidden :] = 0
             V[:, self.width - self.hidden_bias :] = 0
         return decay
+
+    def on(self, rows: Array) -> "Problem":
+        """The same network on these samples, in this order."""
+        return replace(self, inputs=self.inputs[rows], targets=self.targets[rows])
 
     def split(self, weights: Array) -> tuple[Array, Array]:
         """Views of u and V. Leading axes, such as the steps of a path, are kept."""

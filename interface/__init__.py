@@ -25,6 +25,8 @@ _EXPORTS = {
     "Verdict": "checks.findings",
     "audit": "api.audit",
     "demo": "api.verify",
+    "load_report": "readers.report",
+    "parametrize_with_claims": "pytest_plugin",
     "paper": "api.paper",
     "replay": "api.replay",
     "schedule": "api.schedule",
@@ -37,6 +39,8 @@ __all__ = list(_EXPORTS)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "strategies":
+        return import_module("backproof.strategies")
     if name not in _EXPORTS:
         raise AttributeError(f"module 'backproof' has no attribute {name!r}")
     return getattr(import_module(f"backproof.{_EXPORTS[name]}"), name)

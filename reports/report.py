@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from backproof.checks.exhibits import Exhibit
+from backproof.checks.exhibits import Exhibit, Listing
 from backproof.checks.findings import Finding, Verdict
 from backproof.impl.files import PathLike, write_atomically
+from backproof.reports.text import printable
 from backproof.theory.errors import InputError, suggestion
 
 VERSION = "0.1.0"
@@ -98,11 +99,13 @@ class Report:
         """Raise AssertionError if something is refuted, or if what was asked went unanswered."""
         __tracebackhide__ = True
         if self.exit_status:
-            lines = [
-                f"{f.claim} ({f.subject}) is {f.verdict}: {f.summary}"
-                for f in self.failures or self.unanswered
-            ]
-            raise AssertionError("\n".join([self.sentence, *lines]))
+            lines = [self.sentence]
+            for finding in self.failures or self.unanswered:
+                lines.append(f"{finding.claim} is {finding.verdict} for {finding.subject}. {finding.summary}")
+                lines += [
+                    f"{each.title}: {each.text}" for each in finding.exhibits if isinstance(each, Listing)
+                ]
+            raise AssertionError(printable("\n".join(lines)))
 
     def to_json(self) -> str:
         from backproof.reports.json_format import render

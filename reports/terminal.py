@@ -21,6 +21,7 @@ _COLOURS = {
 }
 # Past this many findings, the report's own tables stand in for those that passed.
 _MOST_ROWS = 40
+_MOST_LISTINGS = 3
 
 
 def show(report: Report, console: Console) -> None:
@@ -50,9 +51,9 @@ def show(report: Report, console: Console) -> None:
     for table in tables:
         console.print(_grid(table))
     # Outside the table, so that a command can be copied in one piece.
-    for finding in report.failures[:_MOST_ROWS]:
-        for listing in (exhibit for exhibit in finding.exhibits if isinstance(exhibit, Listing)):
-            console.print(Text(printable(f"{listing.title}: {listing.text}")), soft_wrap=True)
+    listings = [each for finding in report.failures for each in finding.exhibits if isinstance(each, Listing)]
+    for listing in list(dict.fromkeys(listings))[:_MOST_LISTINGS]:
+        console.print(Text(printable(f"{listing.title}: {listing.text}")), soft_wrap=True)
     colour = {0: "bold green", 1: "bold red", 3: "bold yellow"}[report.exit_status]
     console.print(Text(printable(report.sentence), colour), soft_wrap=True)
 

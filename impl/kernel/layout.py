@@ -22,6 +22,7 @@ class Net(NamedTuple):
     targets: Array  # padded to whole lanes
     norms: Array  # ‖x‖, padded likewise
     live: Array  # 1 for a unit, 0 for padding
+    bias_lane: Array  # `bias`, then three zeros
     decay: Array  # λ for each packed weight
     scratch: Array  # a number for each unit
     samples: int
@@ -83,6 +84,7 @@ class Layout:
             targets,
             norms,
             (np.arange(self.units) < problem.hidden).astype(float),
+            np.eye(1, WIDTH).ravel() * problem.output_bias,
             self.pack(problem.decay),
             aligned(self.units),
             problem.samples,

@@ -37,6 +37,9 @@ def _options(
     pass
 
 
+from backproof.cli.verify import demo
+
+app.command()(reporting(demo, html="backproof-demo.html"))
 for _name in ("verify", "trace", "audit", "schedule", "test", "replay", "paper"):
     if __import__("importlib.util").util.find_spec(f"backproof.cli.{_name}"):
         app.command(_name, context_settings=_FORMULAS if _name in ("audit", "schedule") else {})(

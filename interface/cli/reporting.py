@@ -5,14 +5,15 @@ from __future__ import annotations
 import inspect
 import shlex
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from backproof.readers.arguments import assignments
 from backproof.theory.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,14 +42,8 @@ def reporting(job: Callable[..., Any], html: str | None = None) -> Callable[...,
         outputs = {
             kind: path for kind in ("json", "junit", "html") if (path := arguments.pop(kind)) is not None
         }
-        try:
-            status = _run(job, arguments, outputs, expect or [])
-        except InputError as error:
-            from backproof.reports.text import printable
-
-            print(f"error: {printable(str(error))}", file=sys.stderr)
-            status = 2
-        raise typer.Exit(status)
+        with reporting_errors():
+            raise typer.Exit(_run(job, arguments, outputs, expect or []))
 
     shared = [
         inspect.Parameter(
@@ -63,15 +58,16 @@ def reporting(job: Callable[..., Any], html: str | None = None) -> Callable[...,
     return command
 
 
-def assignments(pairs: list[str] | None, option: str, example: str) -> dict[str, str]:
-    """The values of a repeated option of the form NAME=VALUE."""
-    split = [pair.partition("=") for pair in pairs or []]
-    for name, sign, value in split:
-        if not (name.strip() and value.strip()):
-            raise InputError(
-                f"{option} {name}{sign}{value} lacks a name or a value. Write it as {option} {example}."
-            )
-    return {name.strip(): value.strip() for name, _, value in split}
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Bad input ends the command with a message and exit status 2."""
+    try:
+        yield
+    except InputError as error:
+        from backproof.reports.text import printable
+
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        raise typer.Exit(2) from None
 
 
 def _run(

@@ -8,6 +8,9 @@ from importlib.resources import files
 
 # Reports follow the proof, in this order.
 PARTS = ("Assumptions", "Implementation", "Lemmas", "Theorem", "Other methods", "Repairs")
+LEMMAS = tuple(
+    f"lemma-{number}.{strength}" for number in ("4.4", "4.5") for strength in ("paper", "local", "exact")
+)
 
 
 @dataclass(frozen=True)

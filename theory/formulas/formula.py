@@ -23,6 +23,7 @@ from backproof.theory.formulas.expression import (
     substitute,
     where,
 )
+from backproof.theory.formulas.intervals import INTERVALS
 from backproof.theory.formulas.parser import Parser
 from backproof.theory.formulas.printing import to_text
 from backproof.theory.formulas.program import Program
@@ -97,6 +98,21 @@ class Formula:
             ):
                 found.append(node.args[0])
         return tuple(dict.fromkeys(switch for switch in found if not switch.constant))
+
+    def may_switch(self, points: Array, reach: Any) -> Array:
+        """Whether one of `switches` may vanish within `reach` of each point."""
+        found = np.zeros(points.size, bool)
+        if self.switches:
+            margin = reach + np.abs(points) * 1e-12
+            with np.errstate(all="ignore"):
+                spans = np.array([(points - margin).ravel(), (points + margin).ravel()])
+                for low, high in self._switch_program.run(spans, INTERVALS):
+                    found |= ~((low > 0) | (high < 0))
+        return found.reshape(points.shape)
+
+    @cached_property
+    def _switch_program(self) -> Program:
+        return Program(self.switches)
 
     def program(self, order: int) -> Program:
         """The program whose results are the function and its derivatives up to `order`."""

@@ -39,12 +39,17 @@ class Program:
 
     def run(self, points: Any, arithmetic: Arithmetic) -> list[Any]:
         """One result for each root. That of a constant root is not broadcast to the shape of `points`."""
+        registers = self.registers(points, arithmetic)
+        return [registers[output] for output in self.outputs]
+
+    def registers(self, points: Any, arithmetic: Arithmetic) -> list[Any]:
+        """The result of every instruction."""
         constants, steps = self.bound(arithmetic)
         registers = constants.copy()
         registers[0] = points
         for target, operation, args in steps:
             registers[target] = operation(*[registers[arg] for arg in args])
-        return [registers[output] for output in self.outputs]
+        return registers
 
     def bound(self, arithmetic: Arithmetic) -> Bound:
         """The registers that are constant, None for the others, and the steps that fill those."""

@@ -1,0 +1,90 @@
+"""What is done with a failure: shrink it, confirm it in mpmath, and save it as data."""
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from backproof.checks.campaign.examine import Examined
+from backproof.checks.campaign.shards import Extreme, Plan, Shard, digest, shrink
+from backproof.checks.exhibits import Listing
+from backproof.checks.findings import Finding, Verdict, counted
+from backproof.checks.progress import progress
+from backproof.impl.case import Case
+
+# Takes a name, a case and what was found on it, and says where it put them.
+Save = Callable[[str, Case, Examined], Path]
+
+
+@dataclass
+class Failures:
+    """`replay_flags` are those that name the trainer to `backproof replay`."""
+
+    plan: Plan
+    save: Save | None
+    replay_flags: Sequence[str] = ()
+    _examined: dict[str, Examined] = field(default_factory=dict)
+
+    def confirmed(
+        self, shards: Sequence[Shard], suspects: Mapping[str, Extreme], *, shrinking: bool
+    ) -> dict[str, Finding]:
+        """For each suspected claim that mpmath refutes, the finding on the smallest case that does it."""
+        if not suspects:
+            return {}
+        with progress("Shrinking and confirming the failure"):
+            smallest = self._smallest(shards, suspects) if shrinking else None
+            found = {
+                claim: self._refutation(claim, smallest, worst.case) for claim, worst in suspects.items()
+            }
+        return {claim: finding for claim, finding in found.items() if finding}
+
+    def _smallest(self, shards: Sequence[Shard], suspects: Mapping[str, Extreme]) -> Case | None:
+        # A case that breaks a lemma breaks the step too, so the lemma's small case serves both.
+        claim = min(
+            suspects, key=lambda claim: (not claim.endswith("local"), not claim.startswith("lemma"), claim)
+        )
+        failing = [
+            shard.number for shard in shards if claim in shard.extremes and shard.extremes[claim].rank[0]
+        ]
+        return shrink(self.plan, failing[0], claim)
+
+    def _refutation(self, claim: str, smallest: Case | None, worst: Case) -> Finding | None:
+        """Shrinking makes a numerical failure look marginal, so the worst case is kept beside the smallest."""
+        cases = {"smallest": smallest, "worst": worst}
+        refuted = {
+            role: (case, found)
+            for role, case in cases.items()
+            if case and (found := self._refuted(case, claim))
+        }
+        if not refuted:
+            return None
+        case, finding = next(iter(refuted.values()))
+        summary = f"On {described(case)}: {finding.summary}"
+        evidence, listings = dict(finding.evidence), []
+        for role, (case, _) in refuted.items() if self.save else ():
+            assert self.save
+            path = self.save(f"{role}-{digest(case)}.json", case, self._examined[digest(case)])
+            evidence[f"{role}_case"] = str(path)
+            listings.append(
+                Listing(
+                    f"Replay the {role} case",
+                    shlex.join(["backproof", "replay", str(path), *self.replay_flags]),
+                )
+            )
+        if listings:
+            evidence["replay"] = listings[0].text
+        return replace(finding, summary=summary, evidence=evidence, exhibits=listings)
+
+    def _refuted(self, case: Case, claim: str) -> Finding | None:
+        if (key := digest(case)) not in self._examined:
+            self._examined[key] = self.plan.examine(case, confirm=True)
+        return next(
+            (f for f in self._examined[key].findings if f.claim == claim and f.verdict == Verdict.REFUTED),
+            None,
+        )
+
+
+def described(case: Case) -> str:
+    problem = case.problem
+    shape = f"{problem.width - problem.hidden_bias}-{problem.hidden}-1"
+    return f"a {shape} network with g = {case.g}, f = {case.f} and {counted(problem.samples, 'sample')}"

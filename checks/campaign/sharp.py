@@ -1,0 +1,90 @@
+"""The sharp law of decay, ∇E/η ≈ H (H − q/((m + m0) η))⁻¹ b, on problems that are built for it.
+
+The teacher's residuals are orthogonal to the Jacobian's columns. So the teacher is a stationary point at
+which the single samples still pull, and b ≠ 0.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from backproof.checks.findings import Finding, Verdict
+from backproof.impl.backprop import Backprop
+from backproof.impl.case import Case
+from backproof.impl.network import Problem, join
+from backproof.impl.training import train
+from backproof.theory.formulas.arithmetic import Array, mpmath_numbers
+from backproof.theory.formulas.formula import Formula
+from backproof.theory.gradients import Derivatives
+
+TOLERANCE = 0.05
+_SAMPLES, _INPUTS, _CONDITION = 12, 2, 200
+# The law is asymptotic, so a run that misses it is continued before it is judged.
+_CYCLES = (10_000, 100_000, 1_000_000)
+
+Train = Callable[[Case, Array, int, int], Array]
+
+
+class Built(NamedTuple):
+    case: Case
+    hessian: Array
+    pull: Array  # b
+    power: float
+    offset: float
+
+    def predicted(self, cycle: int) -> Array:
+        """∇E at the start of this cycle."""
+        rate = self.case.rates_from(cycle, 1)[0]
+        shifted = self.hessian - self.power / ((cycle + self.offset) * rate) * np.eye(len(self.pull))
+        return np.asarray(rate * self.hessian @ np.linalg.solve(shifted, self.pull))
+
+
+def build(seed: int) -> Built:
+    random = np.random.default_rng([seed, 7])
+    power = float(random.choice([0.6, 0.75, 0.9, 1.0]))
+    tanh, identity = Formula.activation("tanh"), Formula.activation("t")
+    while True:
+        units, x = int(random.integers(1, 3)), random.uniform(-2, 2, (_SAMPLES, _INPUTS))
+        teacher = join(random.uniform(1, 2, units), random.normal(size=(units, _INPUTS)))
+        outputs = np.tanh(x @ teacher[units:].reshape(units, -1).T) @ teacher[:units]
+        # With every residual at 1, the samples' gradients are the rows of the Jacobian.
+        jacobian = Backprop(Problem(x, outputs - 1, tanh, identity, units)).sample_gradients(teacher)
+        noise = random.normal(size=_SAMPLES)
+        noise -= jacobian @ np.linalg.lstsq(jacobian, noise)[0]
+        problem = Problem(x, outputs + 0.1 * noise / noise.std(), tanh, identity, units)
+        at_teacher = Derivatives(problem, teacher)
+        hessians = np.stack([at_teacher.hessian_products(unit) for unit in np.eye(problem.size)], axis=2)
+        least, L = (
+            np.linalg.eigvalsh(hessians.sum(axis=0))[0],
+            np.abs(np.linalg.eigvalsh(hessians)).max(axis=1).sum(),
+        )
+        if least > L / _CONDITION:
+            break
+    gradients = at_teacher.sample_gradients()
+    pull = at_teacher.hessian_products(np.cumsum(gradients, axis=0) - gradients).sum(axis=0)
+    offset, away = round(4 * L / least), random.normal(size=problem.size)
+    schedule = Formula.schedule(f"{offset**power / L:.4g}/(m + {offset})**{power}")
+    case = Case(problem, teacher + 0.01 * away / np.linalg.norm(away), _CYCLES[0], schedule)
+    return Built(case, hessians.sum(axis=0), pull, power, offset)
+
+
+def sharp_decay(seed: int, subject: str, trainer: Train = train) -> Finding:
+    built = build(seed)
+    weights, done, backprop = built.case.start, 0, Backprop(built.case.problem)
+    for cycles in _CYCLES:
+        weights, done = trainer(built.case, weights, done, cycles - done), cycles
+        predicted = built.predicted(cycles)
+        if (
+            miss := float(np.linalg.norm(backprop.gradient(weights) - predicted) / np.linalg.norm(predicted))
+        ) <= TOLERANCE:
+            break
+    else:
+        with mpmath_numbers(50) as numbers:
+            gradient = Backprop(built.case.problem, numbers).gradient(numbers.array(weights)).astype(float)
+        miss = float(np.linalg.norm(gradient - predicted) / np.linalg.norm(predicted))
+    evidence = {"relative_error": miss, "cycles": done, "power": built.power, "problem_seed": seed}
+    summary = f"After {done:,} cycles, ∇E is {miss:.2%} away from the prediction; {TOLERANCE:.0%} is allowed."
+    return Finding(
+        "sharp-decay", subject, Verdict.OBSERVED if miss <= TOLERANCE else Verdict.REFUTED, summary, evidence
+    )

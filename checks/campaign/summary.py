@@ -1,0 +1,150 @@
+"""From the outcomes of many cases to one finding for each claim, and the campaign's tables."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from backproof.checks.campaign.claims import claims_checked
+from backproof.checks.campaign.failures import Failures, described
+from backproof.checks.campaign.shards import STEERED, Extreme, Outcome, Plan, Result, Shard
+from backproof.checks.campaign.sharp import TOLERANCE
+from backproof.checks.exhibits import Exhibit, Plot, Series, Table
+from backproof.checks.findings import Finding, Verdict, counted
+from backproof.checks.run.inequalities import median, times
+
+_COUNTS = ("generated", "distinct", "discarded", "non-trivial")
+
+
+@dataclass(frozen=True)
+class Campaign:
+    plan: Plan
+    shards: Sequence[Shard]
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [outcome for shard in self.shards for outcome in shard.outcomes]
+
+    def extreme(self, claim: str) -> Extreme | None:
+        found = [shard.extremes[claim] for shard in self.shards if claim in shard.extremes]
+        return max(found, key=lambda extreme: extreme.rank, default=None)
+
+    def findings(self, failures: Failures, *, shrinking: bool = True) -> list[Finding]:
+        claims = claims_checked(own_trainer=self.plan.trainer is None)
+        suspects = {claim: worst for claim in claims if (worst := self.extreme(claim)) and worst.rank[0]}
+        refuted = failures.confirmed(self.shards, suspects, shrinking=shrinking)
+        return [
+            self._sharp() if claim == "sharp-decay" else self._finding(claim, refuted.get(claim))
+            for claim in claims
+        ]
+
+    def counts(self) -> dict[str, int]:
+        return dict(zip(_COUNTS, _counts(self.outcomes), strict=True))
+
+    def headline(self) -> dict[str, str]:
+        outcomes = self.outcomes
+        figures = {name: f"{count:,}" for name, count in self.counts().items()}
+        figures["pairs of activations"] = f"{len({outcome.activations for outcome in outcomes}):,}"
+        if outcomes:
+            means = np.mean([outcome.size for outcome in outcomes], axis=0)
+            figures["mean size"] = "{:.1f} inputs, {:.1f} units, {:.1f} samples, {:.0f} cycles".format(*means)
+        return figures
+
+    def exhibits(self) -> list[Exhibit]:
+        groups: dict[tuple[int, str, str], list[Outcome]] = {}
+        for outcome in self.outcomes:
+            for place, (name, value) in enumerate(outcome.labels.items()):
+                groups.setdefault((place, name, value), []).append(outcome)
+        rows = [[name, value, *_counts(group)] for (_, name, value), group in sorted(groups.items())]
+        caption = (
+            "A case is discarded if the right trainer leaves its ball. It is non-trivial if it has two samples or "
+            "more, and Lemma 4.4 or 4.5 was measured above rounding."
+        )
+        return [Table("Cases", caption, ["by", "", *_COUNTS], rows)]
+
+    def _finding(self, claim: str, refuted: Finding | None) -> Finding:
+        results = [outcome.results[claim] for outcome in self.outcomes if claim in outcome.results]
+        held = [result for result in results if result.verdict in (Verdict.PROVED, Verdict.OBSERVED)]
+        suspects, slacks = (
+            sum(result.suspect for result in results),
+            np.array([r.slack for r in held if r.slack], float),
+        )
+        evidence: dict[str, Any] = {
+            "cases": len(held),
+            "failing_cases": suspects,
+            "verdicts": dict(
+                sorted(Counter("suspect" if r.suspect else str(r.verdict) for r in results).items())
+            ),
+            "cycles": sum(result.cycles for result in held),
+            "slack": median(slacks),
+        }
+        if refuted:
+            summary = f"Fails on {suspects:,} of {counted(len(results), 'case')}. {refuted.summary}"
+            return replace(
+                refuted, subject=self.plan.subject, summary=summary, evidence={**refuted.evidence, **evidence}
+            )
+        # A float trainer's rounding may hide every limit, and the other strengths still answer for it.
+        required = claim.startswith(("lemma", "trainer")) and not (
+            claim.endswith("exact") and self.plan.trainer
+        )
+        if suspects:
+            summary = f"It seems to fail on {counted(suspects, 'case')}, but mpmath did not confirm the worst of them."
+            return Finding(claim, self.plan.subject, Verdict.UNDECIDED, summary, evidence, required=True)
+        if not held:
+            verdict = (
+                Verdict.UNDECIDED if any(r.verdict == Verdict.UNDECIDED for r in results) else Verdict.SKIPPED
+            )
+            return Finding(
+                claim, self.plan.subject, verdict, "No case could check it.", evidence, required=required
+            )
+        summary, exhibits = _held(held, results), []
+        if (tightest := self.extreme(claim)) and "worst" in tightest.finding.evidence and len(slacks):
+            evidence["worst"] = {**tightest.finding.evidence["worst"], "case": described(tightest.case)}
+            if not claim.endswith("exact"):
+                summary += (
+                    f" Median slack {times(evidence['slack'])}; least {times(evidence['worst']['slack'])}."
+                )
+                exhibits = [_histogram(slacks, evidence["worst"])]
+        return Finding(claim, self.plan.subject, Verdict.OBSERVED, summary, evidence, exhibits, required)
+
+    def _sharp(self) -> Finding:
+        found = [shard.sharp for shard in self.shards if shard.sharp]
+        if not found:
+            return Finding("sharp-decay", self.plan.subject, Verdict.SKIPPED, "No problem was built for it.")
+        worst = max(found, key=lambda finding: finding.evidence["relative_error"])
+        summary = f"Within {TOLERANCE:.0%} on {counted(len(found), 'problem')} built for it; at worst {worst.evidence['relative_error']:.2%}."
+        return replace(
+            worst,
+            summary=summary if worst.holds else worst.summary,
+            evidence={**worst.evidence, "cases": len(found)},
+        )
+
+
+def _held(held: list[Result], results: list[Result]) -> str:
+    proved = all(result.verdict == Verdict.PROVED for result in held)
+    undecided = sum(result.verdict == Verdict.UNDECIDED for result in results)
+    return f"{'Proved for' if proved else 'Held on'} {counted(len(held), 'case')}{f' ({undecided:,} more are undecided)' * bool(undecided)}."
+
+
+def _counts(outcomes: Sequence[Outcome]) -> list[int]:
+    def measured(outcome: Outcome) -> bool:
+        return any(outcome.results[claim].slack for claim in STEERED if claim in outcome.results)
+
+    return [
+        len(outcomes),
+        len({outcome.digest for outcome in outcomes}),
+        sum(not outcome.results for outcome in outcomes),
+        sum(outcome.size[2] > 1 and measured(outcome) for outcome in outcomes),
+    ]
+
+
+def _histogram(slacks: Any, tightest: Mapping[str, Any]) -> Plot:
+    counts, edges = np.histogram(np.log10(np.minimum(slacks, 1e290)), bins=24)
+    bars = Series("cases", 10 ** ((edges[:-1] + edges[1:]) / 2), counts, "bars")
+    caption = (
+        "Each case's median of bound ÷ observed, which must be at least 1. Nearer to 1 is sharper. "
+        f"The tightest was cycle {tightest['cycle']:,} of {tightest['case']}."
+    )
+    return Plot("The distribution of slack", caption, "slack", "cases", [bars], log_x=True)

@@ -1,0 +1,119 @@
+"""The decay of ‖∇E‖: the summed lemma, which a run can break, and the trend, which it can only show."""
+
+import numpy as np
+
+from backproof.checks.exhibits import Exhibit, Plot, Series
+from backproof.checks.findings import Finding, Verdict, counted
+from backproof.checks.run.sweep import Sweep
+from backproof.impl.backprop import Backprop
+from backproof.impl.kernel import rows as at
+from backproof.theory.formulas.arithmetic import Array, mpmath_numbers
+
+# The fall from its peak that counts as decay. It only separates `observed` from `undecided`.
+_FALL = 10
+_BINS = 8
+
+
+def summed_lemma(run: Sweep, *, confirm: bool = True) -> Finding:
+    """min ‖∇E‖² ≤ (E_0 − E_M + Σ B) ÷ Σ η, where each B includes its allowance for rounding."""
+    tally, sums = run.tally, run.tally.sums
+    least = sums.least_gradient**2
+    bound = (tally.history()[1][0, at.ERROR] - tally.last[at.FINAL_ERROR] + sums.bounds) / sums.rates
+    if least > bound and confirm:
+        with mpmath_numbers(run.effort.digits) as numbers:
+            error = Backprop(run.case.problem, numbers).error
+            fall = error(numbers.array(run.case.start)) - error(numbers.array(run.checkpoints[-1][1]))
+            bound = float((fall + sums.bounds) / sums.rates)
+    evidence = {
+        "least_square": least,
+        "bound": bound,
+        "slack": bound / least if least else None,
+        "cycles": tally.cycles,
+    }
+    sides = (
+        f"The least ‖∇E‖² over {counted(tally.cycles, 'cycle')} is {least:.3g}, and its bound is {bound:.3g}."
+    )
+    if not np.isfinite(bound) or not tally.resolved[at.LOCAL_DELTA]:
+        return Finding(
+            "summed-lemma", run.subject, Verdict.UNDECIDED, "The bound is infinite, or lost in rounding."
+        )
+    if least <= bound * (1 + tally.cycles * 2.0**-50):
+        return Finding("summed-lemma", run.subject, Verdict.OBSERVED, sides, evidence)
+    if confirm:
+        return Finding(
+            "summed-lemma", run.subject, Verdict.REFUTED, f"{sides} E was recomputed in mpmath.", evidence
+        )
+    return Finding("summed-lemma", run.subject, Verdict.UNDECIDED, sides, evidence | {"suspect": True})
+
+
+def decay(run: Sweep, unmet: str | None) -> Finding:
+    """No finite run refutes a limit, so slow decay is `undecided`. `unmet` says which premise fails."""
+    tally = run.tally
+    numbers, rows = tally.history()
+    final, peak = float(tally.last[at.FINAL_GRADIENT]), float(tally.peaks[at.GRADIENT])
+    centres, envelope = _envelope(numbers + 1, rows[:, at.FINAL_GRADIENT])
+    exponent = _slope(np.log(centres), np.log(envelope)) if len(centres) > 2 and envelope.all() else None
+    evidence = {
+        "final_error": float(tally.last[at.FINAL_ERROR]),
+        "final_gradient_norm": final,
+        "initial_error": float(rows[0, at.ERROR]) if len(rows) else None,
+        "largest_gradient_norm": peak,
+        "exponent": exponent,
+        "cycles": tally.cycles,
+    }
+    trend = f"‖∇E‖ went from a peak of {peak:.3g} to {final:.3g} in {counted(tally.cycles, 'cycle')}"
+    trend += "." if exponent is None else f", lately like m^{exponent:.2f}."
+    if unmet:
+        verdict, summary = Verdict.SKIPPED, f"{unmet} {trend}" if tally.cycles else unmet
+    elif final <= tally.last[at.column(at.GRADIENT_CHANGE, at.ALLOWANCE)] < np.inf:
+        verdict, summary = Verdict.OBSERVED, f"{trend} That is zero, to within rounding."
+    elif exponent is not None and exponent < 0 and envelope[-1] * _FALL <= peak:
+        verdict, summary = Verdict.OBSERVED, trend
+    else:
+        verdict, summary = Verdict.UNDECIDED, f"{trend} That does not yet show decay; try more cycles."
+    return Finding("decay", run.subject, verdict, summary, evidence)
+
+
+def training_plots(run: Sweep) -> list[Exhibit]:
+    numbers, rows = run.tally.thinned()
+    if not len(rows):
+        return []
+    gradient = [
+        Series("‖∇E‖", numbers + 1, rows[:, at.FINAL_GRADIENT]),
+        Series("rate η", numbers + 1, rows[:, at.RATE], "dashed"),
+    ]
+    error = [Series("E", numbers + 1, rows[:, at.FINAL_ERROR])]
+    return [
+        Plot(
+            "The error",
+            "E after each cycle. Lower is better, and it need not fall every time.",
+            "cycles run",
+            "E",
+            error,
+            True,
+            True,
+        ),
+        Plot(
+            "The gradient",
+            "The theorem says that ‖∇E‖ tends to 0. Falling is good.",
+            "cycles run",
+            "‖∇E‖ and η",
+            gradient,
+            True,
+            True,
+        ),
+    ]
+
+
+def _envelope(cycles: Array, norms: Array) -> tuple[Array, Array]:
+    """The largest norm in each of a few spans, equal on a logarithmic axis, of the last nine tenths."""
+    if not len(cycles):
+        return cycles, norms
+    starts = np.searchsorted(cycles, cycles[-1] * 10 ** (np.arange(_BINS) / _BINS - 1))
+    starts = starts[np.diff(starts, prepend=-1) > 0]
+    return cycles[starts], np.maximum.reduceat(norms, starts)
+
+
+def _slope(x: Array, y: Array) -> float:
+    x = x - x.mean()
+    return float(x @ y / (x @ x))

@@ -1,0 +1,38 @@
+"""`backproof test`."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+import backproof
+from backproof.api.profiles import DEFAULT_PROFILE, PROFILES
+
+TrainerOption = Annotated[
+    str | None,
+    Option(metavar="MODULE:FUNCTION", help="Your trainer: a generator that yields (u, V) after each update."),
+]
+FaultOption = Annotated[
+    str | None, Option(metavar="NAME", help="One of the known faults, in place of a trainer.")
+]
+_PROFILES = ", ".join(f"{name} ({count:,} cases)" for name, count in PROFILES.items())
+
+
+def test(
+    trainer: TrainerOption = None,
+    examples: Annotated[
+        int | None, Option(metavar="N", help="How many cases. It overrides the profile.")
+    ] = None,
+    profile: Annotated[str, Option(metavar="NAME", help=f"{_PROFILES}.")] = DEFAULT_PROFILE,
+    seed: Annotated[int, Option(metavar="S", help="It alone decides the findings.")] = 0,
+    jobs: Annotated[int, Option(metavar="N", help="Processes to use.")] = 1,
+    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")] = None,
+    fault: FaultOption = None,
+    faults: Annotated[
+        bool, Option("--faults", help="Also measure which check refutes which known fault.")
+    ] = False,
+    failures: Annotated[
+        str, Option(metavar="FOLDER", help="Where failing cases are saved.")
+    ] = "backproof-failures",
+) -> Any:
+    """Attack the lemmas with generated networks, activations and schedules."""
+    return backproof.test(**locals())

@@ -1,0 +1,58 @@
+"""A formula's slope with no help from `derivative`: sympy differentiates each operation, and the chain
+rule joins the results numerically. The time is linear in the formula's size, which `sympy.diff` of the
+whole formula's is not."""
+
+from functools import cache
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy
+
+from backproof.theory.formulas.arithmetic import Arithmetic, Array
+from backproof.theory.formulas.expression import CONDITIONS, Expr
+from backproof.theory.formulas.formula import Formula
+from backproof.theory.formulas.symbolic import to_sympy
+
+_OPERANDS = (Expr("param", value="a"), Expr("param", value="b"))
+
+
+@cache
+def _partial(op: str, arity: int, index: int) -> Any:
+    operands = [to_sympy(operand, None) for operand in _OPERANDS[:arity]]
+    node = _OPERANDS[0] ** 2 if op == "square" else Expr(op, *_OPERANDS[:arity])
+    function = sympy.lambdify(
+        operands, to_sympy(node, None).diff(operands[index]), "mpmath", docstring_limit=0
+    )
+
+    def guarded(*values: Any) -> Any:
+        try:
+            value = function(*values)
+        except (ZeroDivisionError, OverflowError):
+            return mpmath.nan
+        return mpmath.nan if isinstance(value, mpmath.mpc) else value
+
+    return np.frompyfunc(guarded, arity, 1)
+
+
+def sympy_slopes(formula: Formula, points: Array, numbers: Arithmetic) -> list[Array]:
+    """The value and the slope, in mpmath. The slope is NaN at a switch, where the chain rule may fail."""
+    program = formula.program(0)
+    values = program.registers(points, numbers)
+    slopes: dict[int, Any] = {0: np.ones(points.shape, object)}
+    for target, _, args in program.bound(numbers)[1]:
+        op = program.instructions[target].op
+        if op == "where":
+            slopes[target] = np.where(values[args[0]], slopes.get(args[1], 0), slopes.get(args[2], 0))
+        elif op not in CONDITIONS and op != "floor":
+            operands = [values[arg] for arg in args]
+            terms = [
+                _partial(op, len(args), i)(*operands) * slopes[arg]
+                for i, arg in enumerate(args)
+                if arg in slopes
+            ]
+            slopes[target] = sum(terms[1:], terms[0]) if terms else 0
+    slope = np.where(
+        formula.may_switch(points.astype(float), 0.0), mpmath.nan, slopes.get(program.outputs[0], 0)
+    )
+    return [np.broadcast_to(values[program.outputs[0]], points.shape), slope]
