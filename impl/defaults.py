@@ -14,7 +14,7 @@ from backproof.theory.formulas.expression import VARIABLE
 from backproof.theory.formulas.formula import Formula
 
 # The first rate, times the largest curvature of E at the start.
-_FIRST_STEP = 0.5
+_FIRST_STEP = 1.0
 _HALF_LIFE, _POWER = 100, 0.75
 _PROBED_SAMPLES, _PILOT_CYCLES, _PILOT_TRIES = 2000, 20, 30
 _CYCLES, _RUN_WORK = (20, 1000), 1e9

@@ -107,7 +107,7 @@ def labelled_cases(
     adaptive: bool = False,
     salt: int = 0,
 ) -> Labelled:
-    """`salt` changes the numbers and nothing else, so that shards differ even in their simplest case."""
+    """`salt` changes the numbers and nothing else, so that bursts with the same structure still differ."""
     cycles, samples, units, inputs = draw(_CYCLES), draw(_SAMPLES), draw(_UNITS), draw(_INPUTS)
     method, kinds, family = (
         Method(methods[draw(st.integers(0, len(methods) - 1))]),

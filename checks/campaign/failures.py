@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from backproof.checks.campaign.examine import Examined
-from backproof.checks.campaign.shards import Extreme, Plan, Shard, digest, shrink
+from backproof.checks.campaign.shards import Extreme, Plan, digest, shrink
 from backproof.checks.exhibits import Listing
 from backproof.checks.findings import Finding, Verdict, counted
 from backproof.checks.progress import progress
@@ -26,27 +26,24 @@ class Failures:
     _examined: dict[str, Examined] = field(default_factory=dict)
 
     def confirmed(
-        self, shards: Sequence[Shard], suspects: Mapping[str, Extreme], *, shrinking: bool
+        self, suspects: Mapping[str, Extreme], *, shrinking: bool
     ) -> dict[str, Finding]:
         """For each suspected claim that mpmath refutes, the finding on the smallest case that does it."""
         if not suspects:
             return {}
         with progress("Shrinking and confirming the failure"):
-            smallest = self._smallest(shards, suspects) if shrinking else None
+            smallest = self._smallest(suspects) if shrinking else None
             found = {
                 claim: self._refutation(claim, smallest, worst.case) for claim, worst in suspects.items()
             }
         return {claim: finding for claim, finding in found.items() if finding}
 
-    def _smallest(self, shards: Sequence[Shard], suspects: Mapping[str, Extreme]) -> Case | None:
+    def _smallest(self, suspects: Mapping[str, Extreme]) -> Case | None:
         # A case that breaks a lemma breaks the step too, so the lemma's small case serves both.
         claim = min(
             suspects, key=lambda claim: (not claim.endswith("local"), not claim.startswith("lemma"), claim)
         )
-        failing = [
-            shard.number for shard in shards if claim in shard.extremes and shard.extremes[claim].rank[0]
-        ]
-        return shrink(self.plan, failing[0], claim)
+        return shrink(self.plan, suspects[claim].seed, claim)
 
     def _refutation(self, claim: str, smallest: Case | None, worst: Case) -> Finding | None:
         """Shrinking makes a numerical failure look marginal, so the worst case is kept beside the smallest."""

@@ -1,9 +1,11 @@
 """A campaign's unit of work. A shard depends only on the plan and its own number, wherever it runs."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 import hypothesis
@@ -20,6 +22,7 @@ from backproof.theory.formulas.formula import Formula
 
 SHARD_SIZE = 50
 STEERED = ("lemma-4.4.local", "lemma-4.5.local")
+_BURST, _STEERED_BURST = 10, 3
 _SHRINKING_TRIES = 250
 
 
@@ -64,6 +67,7 @@ class Extreme(NamedTuple):
     rank: tuple[bool, float]  # whether it is a suspect, then its severity
     case: Case
     finding: Finding
+    seed: int  # of the burst that found it
 
 
 @dataclass
@@ -73,6 +77,20 @@ class Shard:
     extremes: dict[str, Extreme] = field(default_factory=dict)
     sharp: Finding | None = None
 
+    def add(self, key: str, labelled: Labelled, examined: Examined, seed: int) -> float:
+        """Returns how tight the case is, for steering. With one sample, bounds are tight by their nature."""
+        case, results = labelled.case, {}
+        # Two findings on one claim are (A1) for g and for f, of which the worse is kept.
+        for finding in () if examined.left_ball else sorted(examined.findings, key=lambda f: (is_suspect(f), not f.holds)):
+            claim, rank, evidence = finding.claim, (is_suspect(finding), severity(finding)), finding.evidence
+            results[claim] = Result(finding.verdict, rank[0], evidence.get("slack"), evidence.get("cycles", 0))
+            if (rank[0] or finding.holds) and (claim not in self.extremes or rank > self.extremes[claim].rank):
+                self.extremes[claim] = Extreme(rank, case, finding, seed)
+        size = case.problem.width - case.problem.hidden_bias, case.problem.hidden, case.problem.samples, case.cycles
+        self.outcomes.append(Outcome(key, f"{case.g}; {case.f}", labelled.labels, size, results))
+        slacks = [results[claim].slack for claim in STEERED if claim in results and case.problem.samples > 1]
+        return sum((1 / slack for slack in slacks if slack), 0.0)
+
 
 def digest(case: Case) -> str:
     text = f"{case.g} {case.f} {case.schedule} {case.method} {case.cycles} {case.seed} {case.problem.penalty}"
@@ -81,40 +99,25 @@ def digest(case: Case) -> str:
 
 
 def run_shard(plan: Plan, number: int) -> Shard:
-    """Every other shard steers toward the least slack. Steering varies one case, so the rest only explore."""
-    shard, steer = Shard(number), number % 2 == 1
+    """Left to run on, Hypothesis mostly varies the cases that it already has. So a shard is made of short
+    bursts of fresh cases, and one longer burst whose second half is steered toward the least slack."""
+    shard, due = Shard(number), min(SHARD_SIZE, plan.examples - number * SHARD_SIZE)
+    scores: dict[str, float] = {}
 
-    def record(labelled: Labelled) -> None:
-        case, examined = labelled.case, plan.examine(labelled.case)
-        results = {}
-        # Two findings on one claim are (A1) for g and for f, of which the worse is kept.
-        for finding in (
-            ()
-            if examined.left_ball
-            else sorted(examined.findings, key=lambda f: (is_suspect(f), not f.holds))
-        ):
-            rank, evidence = (is_suspect(finding), severity(finding)), finding.evidence
-            results[finding.claim] = Result(
-                finding.verdict, rank[0], evidence.get("slack"), evidence.get("cycles", 0)
-            )
-            if (rank[0] or finding.holds) and (
-                finding.claim not in shard.extremes or rank > shard.extremes[finding.claim].rank
-            ):
-                shard.extremes[finding.claim] = Extreme(rank, case, finding)
-        size = (
-            case.problem.width - case.problem.hidden_bias,
-            case.problem.hidden,
-            case.problem.samples,
-            case.cycles,
-        )
-        shard.outcomes.append(Outcome(digest(case), f"{case.g}; {case.f}", labelled.labels, size, results))
-        if steer:
-            slacks = [results[claim].slack for claim in STEERED if claim in results]
-            target(max((1 / slack for slack in slacks if slack), default=0.0))
+    def visit(seed: int, visits: Iterator[int], labelled: Labelled) -> None:
+        # Every burst opens with the same structure, the simplest, which is passed over.
+        if next(visits):
+            if (key := digest(labelled.case)) not in scores and len(scores) < due:
+                scores[key] = shard.add(key, labelled, plan.examine(labelled.case), seed)
+            target(scores.get(key, 0.0))
 
-    _explore(plan, number, record, [Phase.generate, Phase.target] if steer else [Phase.generate])
+    bursts = count()
+    while len(scores) < due:
+        seed, steer = _seed(plan, number, burst := next(bursts)), burst == _STEERED_BURST
+        examples = 2 * _BURST + 2 if steer else min(_BURST, due - len(scores)) + 1
+        _explore(plan, seed, partial(visit, seed, count()), examples, [Phase.target] * steer)
     if plan.trainer is None and plan.g is None and plan.f is None:
-        shard.sharp = sharp_decay(_shard_seed(plan, number), plan.subject)
+        shard.sharp = sharp_decay(_seed(plan, number, 0), plan.subject)
     return shard
 
 
@@ -122,7 +125,7 @@ class _Failed(Exception):
     pass
 
 
-def shrink(plan: Plan, number: int, claim: str) -> Case | None:
+def shrink(plan: Plan, seed: int, claim: str) -> Case | None:
     """The smallest case that Hypothesis finds, in a bounded number of tries, on which the claim seems to fail."""
     known: dict[str, bool] = {}
     failures: list[Case] = []
@@ -141,17 +144,17 @@ def shrink(plan: Plan, number: int, claim: str) -> Case | None:
             raise _Failed
 
     with suppress(_Failed, hypothesis.errors.Flaky):
-        _explore(plan, number, attempt, [Phase.generate, Phase.shrink])
+        _explore(plan, seed, attempt, SHARD_SIZE, [Phase.shrink])
     # Hypothesis ends by running its smallest example once more.
     return failures[-1] if failures else None
 
 
-def _shard_seed(plan: Plan, number: int) -> int:
-    return int(np.random.SeedSequence([plan.seed, number]).generate_state(1)[0])
+def _seed(plan: Plan, number: int, burst: int) -> int:
+    return int(np.random.SeedSequence([number, burst, plan.seed]).generate_state(1)[0])
 
 
-def _explore(plan: Plan, number: int, visit: Callable[[Labelled], None], phases: list[Phase]) -> None:
-    own, seed = plan.trainer is None, _shard_seed(plan, number)
+def _explore(plan: Plan, seed: int, visit: Callable[[Labelled], None], examples: int, phases: list[Phase]) -> None:
+    own = plan.trainer is None
     strategy = labelled_cases(
         g=plan.g,
         f=plan.f,
@@ -166,8 +169,8 @@ def _explore(plan: Plan, number: int, visit: Callable[[Labelled], None], phases:
     @settings(
         # Named, so that neither a user's profile nor CI=true changes a campaign.
         settings.get_profile("default"),
-        max_examples=min(SHARD_SIZE, plan.examples - number * SHARD_SIZE),
-        phases=phases,
+        max_examples=examples,
+        phases=[Phase.generate, *phases],
         database=None,
         deadline=None,
         derandomize=False,

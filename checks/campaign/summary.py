@@ -34,7 +34,7 @@ class Campaign:
     def findings(self, failures: Failures, *, shrinking: bool = True) -> list[Finding]:
         claims = claims_checked(own_trainer=self.plan.trainer is None)
         suspects = {claim: worst for claim in claims if (worst := self.extreme(claim)) and worst.rank[0]}
-        refuted = failures.confirmed(self.shards, suspects, shrinking=shrinking)
+        refuted = failures.confirmed(suspects, shrinking=shrinking)
         return [
             self._sharp() if claim == "sharp-decay" else self._finding(claim, refuted.get(claim))
             for claim in claims

@@ -38,7 +38,7 @@ def bounded_weights(run: Sweep, *, rates_proved: bool) -> Finding:
         and rates_proved
         and run.effort.tight_constants
     ):
-        from backproof.theory.assumptions.supremum import sup_rate
+        from backproof.theory.assumptions.positivity import sup_rate
         from backproof.theory.bounds.penalty import weight_bound
 
         # A batch step is the mean of J online steps at J times the rate.

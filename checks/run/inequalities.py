@@ -24,7 +24,7 @@ class Inequality(NamedTuple):
     constant: str | None = None
 
 
-# The last of each claim's is its sharpest, which is plotted and decides whether a cycle is resolved.
+# The last of each claim's is of the highest order in η. It gives the claim's slack and its resolved cycles.
 INEQUALITIES = {
     "lemma-4.4.paper": (
         Inequality(at.PAPER_G, "‖G‖", "C3", "C3"),
@@ -100,17 +100,19 @@ def judge(run: Sweep, claim: str, factors: Mapping[str, float], *, confirm: bool
     ]
     tally, rows = run.tally, run.tally.sample()
     # With one sample, ρ and its bound are both 0, and the first-order bound is all that there is to check.
-    resolved = parts[0 if claim == "lemma-4.4.local" and run.case.problem.samples == 1 else -1].resolved
+    main = 0 if claim == "lemma-4.4.local" and run.case.problem.samples == 1 else -1
+    resolved = parts[main].resolved
     with np.errstate(all="ignore"):
-        slacks = np.array([part.slacks(rows) for part in parts])
+        slacks = [median(part.slacks(rows)) if run.effort.illustrate or part is parts[main] else None for part in parts]
         evidence: dict[str, Any] = {
-            "slack": median(np.fmin.reduce(slacks)),
+            "slack": slacks[main],
+            "slack_of": parts[main].inequality.observed,
             "cycles": resolved,
             "unresolved_cycles": tally.cycles - resolved,
             "broken_cycles": int(max(tally.broken[part.inequality.place] for part in parts)),
         }
         tightest = max(
-            parts, key=lambda part: np.nan_to_num(tally.scores[part.inequality.place] / part.factor)
+            parts, key=lambda part: tally.scores[part.inequality.place] / (part.factor or 1)
         )
         if worst := tally.worst.get(tightest.inequality.place):
             evidence["worst"] = tightest.witness(worst.cycle, worst.row)
@@ -159,8 +161,10 @@ def _verdict(parts: list[Measured], evidence: dict[str, Any], confirm: bool) -> 
     if evidence["slack"] is None:
         return Verdict.OBSERVED, f"{summary}, with the observed side lost in rounding."
     worst = evidence["worst"]
+    of, least = (f" for {evidence['slack_of']}", f" for {worst['quantity']}") if len(parts) > 1 else ("", "")
     return Verdict.OBSERVED, (
-        f"{summary}. Median slack {times(evidence['slack'])}; least {times(worst['slack'])}, in cycle {worst['cycle']:,}."
+        f"{summary}. Median slack {times(evidence['slack'])}{of}; "
+        f"least {times(worst['slack'])}{least}, in cycle {worst['cycle']:,}."
     )
 
 
@@ -168,7 +172,7 @@ def times(slack: float | None) -> str:
     return "–" if slack is None else f"{slack:.3g}×" if slack < math.inf else "over 1e308×"
 
 
-def _exhibits(parts: list[Measured], slacks: Array) -> list[Exhibit]:
+def _exhibits(parts: list[Measured], slacks: list[float | None]) -> list[Exhibit]:
     tally = parts[0].run.tally
     numbers, rows = tally.thinned()
     plots: list[Exhibit] = []
@@ -190,9 +194,7 @@ def _exhibits(parts: list[Measured], slacks: Array) -> list[Exhibit]:
     for part, slack in zip(parts, slacks, strict=True):
         worst = tally.worst[part.inequality.place]
         found = part.witness(worst.cycle, worst.row)
-        row = [
-            median(slack),
-            found["slack"],
+        row = [slack, found["slack"],
             found["cycle"],
             found["observed"],
             found["bound"],

@@ -41,7 +41,7 @@ def lemma_findings(run: Sweep, *, rerun: bool, confirm: bool = True) -> list[Fin
     found = {}
     for claim in ("lemma-4.4.paper", "lemma-4.4.local", "lemma-4.5.paper", "lemma-4.5.local", "equation-66"):
         if method != Method.BATCH or "4.4" not in claim:
-            found[claim] = judge(run, claim, bounds, confirm=confirm)
+            found[claim] = judge(run, claim, bounds, confirm=confirm and (method != Method.RANDOM or "4.5" not in claim))
     if rerun:
         found |= {finding.claim: finding for finding in exact_findings(run, confirm=confirm)}
     for claim in LEMMAS:
@@ -77,9 +77,10 @@ def _outside_premise(finding: Finding, run: Sweep) -> Finding:
     why = "Samples are drawn with replacement, so a cycle is not a permutation and the lemma does not apply."
     if finding.claim.endswith("exact"):
         return Finding(finding.claim, run.subject, Verdict.SKIPPED, f"{why} δ is of order η, not η².")
-    if finding.verdict == Verdict.REFUTED and (broken := finding.evidence["broken_cycles"]):
+    if broken := finding.evidence["broken_cycles"]:
         why += f" Its bound fails on {broken:,} of {counted(run.tally.cycles, 'cycle')}."
-    return replace(finding, verdict=Verdict.SKIPPED, summary=why, required=False)
+    evidence = {key: value for key, value in finding.evidence.items() if key != "suspect"}
+    return replace(finding, verdict=Verdict.SKIPPED, summary=why, evidence=evidence, required=False)
 
 
 def _descent(run: Sweep, confirm: bool) -> list[Finding]:

@@ -191,7 +191,7 @@ def through_c(names: list[str]) -> Any:
 
 
 def _range_maxima(typing: Any, table: Any, bits: Any, half: Any, low: Any, high: Any) -> Any:
-    """See `theory.bounds.cells` for the table's layout, and `portable` for the same lookup in Python."""
+    """See `theory.bounds.cells` for the table's layout, and the same lookup in Python."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def each(value: Any) -> Any:
@@ -234,14 +234,12 @@ def _range_maxima(typing: Any, table: Any, bits: Any, half: Any, low: Any, high:
         )
         even = _shuffle(builder, a, b, 0, 4, 2, 6), _shuffle(builder, c, d, 0, 4, 2, 6)
         odd = _shuffle(builder, a, b, 1, 5, 3, 7), _shuffle(builder, c, d, 1, 5, 3, 7)
-        orders = (
-            _shuffle(builder, *even, 0, 1, 4, 5),
-            _shuffle(builder, *odd, 0, 1, 4, 5),
-            _shuffle(builder, *even, 2, 3, 6, 7),
-        )
+        orders = [
+            _shuffle(builder, *pair, *picks) for picks in ((0, 1, 4, 5), (2, 3, 6, 7)) for pair in (even, odd)
+        ]
         return context.make_tuple(builder, signature.return_type, orders)
 
-    return types.UniTuple(LANES, 3)(table, types.intp, types.intp, LANES, LANES), emit
+    return types.UniTuple(LANES, 4)(table, types.intp, types.intp, LANES, LANES), emit
 
 
 splat = intrinsic(_splat)

@@ -44,7 +44,7 @@ class Point(NamedTuple):
     dG: Array
     s: Array
     residual: Array  # f(s) − O
-    signal: Array  # f_j′(s)
+    slope: Array  # f′(s)
     gradient: Array  # ∇E, packed
 
 

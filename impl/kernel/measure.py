@@ -4,10 +4,11 @@ from math import sqrt
 from typing import Any
 
 from backproof.impl.kernel import rows as at
+from backproof.impl.kernel.ball import bound_hidden, bound_output
 from backproof.impl.kernel.compiler import entry, inlined
+from backproof.impl.kernel.forms import prepare_form, sum_forms
 from backproof.impl.kernel.lanes import WIDTH, item, largest, load, splat, store
 from backproof.impl.kernel.layout import Net, Point
-from backproof.impl.kernel.local import bound_hidden, bound_output, prepare_form, sum_forms
 from backproof.impl.kernel.observed import (
     distance,
     inner,
@@ -67,7 +68,7 @@ def measure(
         for k in range(steps):
             j = 0 if batch else orders[m, k]
             prepare_form(net, g, work, here, there, j, k, False)
-            pull += abs(penalty_inner(net, here.gradient, work.moved))
+            pull += penalty_inner(net, here.gradient, work.moved)
             if len(path):
                 for i in range(0, len(weights), WIDTH):
                     store(weights, i, load(path, (m * steps + k) * len(weights) + i))
@@ -86,10 +87,11 @@ def measure(
             sizes = observe_shifts(net, samples, here, there, item(work.steps.moved, k), floor)
             G, psi = max(G, sizes[0]), max(psi, sizes[1])
 
-        bound = zero if batch else rate * (sum_forms(f, work.forms) + pull)
+        online = (zero, zero) if batch else sum_forms(f, work.forms, pull)
         for j in range(net.samples):
             prepare_form(net, g, work, here, there, j, j, True)
-        bound += (sum_forms(f, work.forms) + net.samples * penalty_inner(net, work.moved, work.moved)) / 2
+        closing = sum_forms(f, work.forms, net.samples * penalty_inner(net, work.moved, work.moved))
+        bounds = rate * online[0] + closing[0] / 2, rate * online[1] + closing[1] / 2
 
         size = sqrt(peaks[2])
         rows[m, at.RATE], rows[m, at.WEIGHTS], rows[m, at.OUTPUT_WEIGHTS] = rate, size, sqrt(peaks[3])
@@ -106,7 +108,7 @@ def measure(
         record(rows, m, at.PAPER_PSI, (psi, rate, 2 * G_noise + steepest * drift, zero))
         record(rows, m, at.PAPER_R, (sqrt(peaks[1]), rate * rate, slip, zero))
         record(rows, m, at.PAPER_r, (sqrt(largest(peaks[5])), rate * rate, slip, zero))
-        _record_error(net, work, here, there, weights, bound, drift, totals, own_eps, rows, m)
+        _record_error(net, work, here, there, weights, bounds, drift, totals, own_eps, rows, m)
         here, there = there, here
 
 
@@ -173,7 +175,7 @@ def _record_error(
     here: Point,
     there: Point,
     weights: Array,
-    bound: Any,
+    bounds: tuple[Any, Any],
     drift: Any,
     totals: tuple[Any, Any, Any],
     own_eps: float,
@@ -186,13 +188,15 @@ def _record_error(
     before, after, change, terms = observe_errors(net, work, here, there, weights)
     N, blur = sqrt(inner(here.gradient, here.gradient)), own_eps * gradient_noise + _UNDERFLOW
     delta = change + rate * N * N
-    allowance = (N + blur + L * drift) * drift + rate * blur * (2 * N + blur)
-    allowance += own_eps * (2 * error_noise + (net.samples + len(weights)) * (terms + bound + rate * N * N))
+    moved = sqrt(inner(work.moved, work.moved))
+    allowance = (N + blur + L * (moved + drift)) * drift + blur * (rate * (3 * N + blur) + moved)
+    allowance += own_eps * (
+        2 * error_noise + (net.samples + len(weights)) * (terms + bounds[1] + rate * N * N)
+    )
     rows[m, at.ERROR], rows[m, at.FINAL_ERROR], rows[m, at.CHANGE] = before, after, change
     rows[m, at.GRADIENT], rows[m, at.FINAL_GRADIENT] = N, sqrt(inner(there.gradient, there.gradient))
     rows[m, at.LIPSCHITZ] = L
     record(rows, m, at.PAPER_DELTA, (abs(delta), rate * rate, allowance, zero))
-    record(rows, m, at.LOCAL_DELTA, (abs(delta), bound, allowance, zero))
+    record(rows, m, at.LOCAL_DELTA, (abs(delta), bounds[0], allowance, zero))
     record(rows, m, at.DESCENT, (abs(delta), L * (rate * N) ** 2 / 2, allowance + L * rate * N * drift, zero))
-    moved = sqrt(inner(work.moved, work.moved))
     record(rows, m, at.GRADIENT_CHANGE, (distance(here.gradient, there.gradient), L * moved, 2 * blur, zero))

@@ -56,7 +56,7 @@ def observe_step(
     net: Net, work: Workspace, here: Point, weights: Array, j: int, k: int, rate: Any, peaks: Peaks
 ) -> Peaks:
     """Equations (29) to (32), once step k has used sample j."""
-    p, signal, zero = net.width, item(here.signal, j), splat(0.0)
+    p, signal, zero = net.width, item(here.residual, j) * item(here.slope, j), splat(0.0)
     d, R, w, u, h, r = peaks
     nothing = (zero, zero, zero, zero)
     outer = _add_row(net, work, weights, len(weights) - WIDTH, load(net.bias_lane, 0) * signal, rate, nothing)

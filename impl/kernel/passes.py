@@ -105,13 +105,12 @@ def survey(net: Net, weights: Array, point: Point) -> None:
             store(f.registers, k, load(point.s, first + k))
         evaluate(f, count)
         for k in range(0, count, WIDTH):
-            residual = load(f.registers, f.value + k) - load(net.targets, first + k)
-            store(point.residual, first + k, residual)
-            store(point.signal, first + k, residual * load(f.registers, f.slope + k))
+            store(point.residual, first + k, load(f.registers, f.value + k) - load(net.targets, first + k))
+            store(point.slope, first + k, load(f.registers, f.slope + k))
     for i in range(0, len(gradient), WIDTH):
         store(gradient, i, load(net.decay, i) * load(weights, i) * net.samples)
     for j in range(net.samples):
-        signal = item(point.signal, j)
+        signal = item(point.residual, j) * item(point.slope, j)
         for i in range(0, units, WIDTH):
             row = i * (p + 1)
             back = load(weights, row + WIDTH * p) * load(point.dG, j * units + i) * signal

@@ -16,12 +16,16 @@ class Steps(NamedTuple):
 
 
 class Forms(NamedTuple):
-    """For each Hessian form Q(A, D) of a sum."""
+    """For each Hessian form Aᵀ H_j D of a sum."""
 
-    along: Array  # σ(A)
-    across: Array  # σ(D)
-    bend: Array  # M(A)
+    along: Array  # ∇s·A at w_0
+    across: Array  # ∇s·D at w_0
+    bend_along: Array  # M(A), which bounds how far ∇s·A moves
+    bend_across: Array  # M(D)
+    centre: Array  # of an enclosure of Aᵀ ∇²s D
+    radius: Array
     s: Array
+    slope: Array
     residual: Array
     target: Array
 

@@ -1,4 +1,4 @@
-"""Upper bounds of |g|, |g′| and |g″| over cells of the line, for ranges to be looked up in constant time.
+"""Upper bounds of |g|, |g′|, g″ and −g″ over cells of the line, for ranges to be looked up in constant time.
 
 The formula must meet (A1), so that the larger |g″| of two branches is a Lipschitz constant across their
 join. Cell edges are the doubles 4 + |z| that have `bits` binary places, so a cell's number can be read
@@ -21,7 +21,7 @@ _MOST_REPAIRS = 48
 
 
 class Cells(NamedTuple):
-    """`maxima[level, i, order]`, flattened, covers the 2^level cells from i on; `half` cells lie below 0.
+    """`maxima[level, i, which]`, flattened, covers the 2^level cells from i on; `half` cells lie below 0.
 
     In a type of machine epsilon ε, g and g′ are computed to within ε·noise·(scale + |g| + |g′|).
     """
@@ -37,11 +37,11 @@ class Cells(NamedTuple):
         return 4.0 * 2.0 ** ((self.half - 1) >> self.bits) - 4
 
     def over(self, low: float, high: float) -> Array:
-        """The three bounds on the range between two points."""
+        """The four bounds on the range between two points."""
         first, last = sorted((self._cell(low), self._cell(high)))
         level = (last - first + 1).bit_length() - 1
         rows = self.maxima.reshape(-1, 2 * self.half, 4)[level]
-        return np.asarray(np.maximum(rows[first], rows[last + 1 - (1 << level)])[:3])
+        return np.asarray(np.maximum(rows[first], rows[last + 1 - (1 << level)]))
 
     def _cell(self, z: float) -> int:
         fraction, exponent = math.frexp(abs(z) + 4 if abs(z) < self.reach else self.reach + 4)
@@ -72,12 +72,13 @@ def _table(formula: Formula, octaves: int, bits: int, smooth: bool) -> Cells:
         enclosures = np.empty((3, *points.shape))
         for order, enclosure in enumerate(formula.program(2).run(points, INTERVALS)):
             enclosures[order] = enclosure
-        bounds = np.maximum(-enclosures[:, 0, :count], enclosures[:, 1, :count])
+        low, high = enclosures[:, 0, :count], enclosures[:, 1, :count]
+        bounds = np.vstack([np.maximum(-low[:2], high[:2]), high[2], -low[2]])
         if smooth and not np.isfinite(bounds).all():
             _repair(formula, spans, bounds)
         noise, scale = _rounding(enclosures[:2, :, count:])
     maxima = np.full(((count + 2).bit_length(), count + 2, 4), np.inf)
-    maxima[0, 1:-1, :3] = np.where(np.isnan(bounds), np.inf, bounds).T
+    maxima[0, 1:-1] = np.where(np.isnan(bounds), np.inf, bounds).T
     for level in range(1, len(maxima)):
         span = 1 << (level - 1)
         np.maximum(maxima[level - 1, :-span], maxima[level - 1, span:], out=maxima[level, :-span])
@@ -99,10 +100,10 @@ def _repair(formula: Formula, spans: Array, bounds: Array) -> None:
     centres = spans.mean(axis=0)
     for order, sampled in enumerate(np.abs(formula.evaluate(centres, 2))):
         typical = np.nanmax(sampled[np.abs(centres) < 4], initial=0)
-        poor = np.flatnonzero(~(bounds[order] <= 4 * np.fmax(sampled, typical)) & (sampled < 1e300))
+        rows = bounds[order : 4 if order == 2 else order + 1]
+        poor = np.flatnonzero(~(rows.max(axis=0) <= 4 * np.fmax(sampled, typical)) & (sampled < 1e300))
         for stretch in np.split(poor, np.flatnonzero(np.diff(poor) > 1) + 1)[:_MOST_REPAIRS]:
             for piece in filter(len, np.array_split(stretch, 4)):
                 upper = sup_abs(formula, order, spans[0, piece[0]], spans[1, piece[-1]], tolerance=0.1).upper
-                bounds[order, piece] = np.fmin(
-                    bounds[order, piece], float(upper) * (1 + 4 * EPSILON) + 1e-300
+                rows[:, piece] = np.fmin(rows[:, piece], float(upper) * (1 + 4 * EPSILON) + 1e-300
                 )

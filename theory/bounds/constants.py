@@ -58,7 +58,7 @@ def tabulated(bits: int) -> tuple[HiddenSups, OutputSups]:
 
     def hidden(g: Formula, reach: arb) -> list[arb]:
         bounds = cells(g, upper_float(reach), bits).over(-upper_float(reach), upper_float(reach))
-        return [*map(arb, bounds)] if np.isfinite(bounds).all() else hidden_sups(g, reach)
+        return [*map(arb, [*bounds[:2], bounds[2:].max()])] if np.isfinite(bounds).all() else hidden_sups(g, reach)
 
     def output(f: Formula, target: float, reach: arb) -> list[arb]:
         value, slope, curvature = hidden(f, reach)
