@@ -19,7 +19,7 @@ _POINTS = 2 * MODERATE[:-1] + 1 / 16
 def refusal(judge: Judge, call: Call) -> str | None:
     """What the code does, if it fails on ordinary inputs in this dtype and runs in another."""
     points = _fair_points(judge)
-    errors = {}
+    errors: dict[str, str] = {}
     for dtype in (judge.dtype.name, "float32", "float64"):
         try:
             if len(points):

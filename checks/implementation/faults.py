@@ -84,11 +84,15 @@ def _retried(sweep: Sweep, suspect: Array) -> tuple[Array, Array, Array]:
 def _stays_in_float64(sweep: Sweep, places: Array, truths: Array) -> Array:
     """An error that more digits remove is one of rounding, and no mistake in the formula."""
     points, judge = sweep.samples.points[places], sweep.judge
+    # A mistake at the float32 nearest to 0.1 is one at the float64 nearest to it.
+    readings = np.r_[points, [float(judge.dtype.show(point)) for point in points]]
     try:
-        got = sweep.call(points, "float64").values if len(points) else points
+        got = sweep.call(readings, "float64").values if len(points) else points
     except KernelError:
-        got = sweep.samples.got[places]
-    return judge.strict_excess(points, truths, got) > judge.dtype.tolerance
+        return np.ones(len(points), bool)
+    excess = [judge.strict_excess(points, truths, half) for half in np.split(got, 2)]
+    stays: Array = np.max(excess, axis=0) > judge.dtype.tolerance
+    return stays
 
 
 def _preference(points: Array, excess: Array) -> tuple[Array, Array]:
@@ -113,12 +117,14 @@ def _witness(
 
 
 def _ranges(points: Array, suspects: Array, guilty: Array, at: float) -> list[list[float]]:
-    """The suspects are cut at their widest gaps, and each part spans its guilty points."""
+    """The suspects are cut at their widest gaps, and each part spans the runs with a guilty point."""
     gaps = np.diff(suspects)
     widest = np.argsort(-gaps)[: _MOST_RANGES - 1]
     cuts = np.sort(suspects[widest[gaps[widest] > _LEAST_GAP + len(suspects) // 20] + 1])
     parts = np.split(guilty, np.searchsorted(guilty, cuts))
-    ranges = [points[part[[0, -1]]].tolist() for part in parts if len(part)]
+    starts, ends = suspects[np.r_[True, gaps > 1]], suspects[np.r_[gaps > 1, True]]
+    runs = [np.searchsorted(ends, part[[0, -1]]) for part in parts if len(part)]
+    ranges = [[float(points[starts[first]]), float(points[ends[last]])] for first, last in runs]
     return sorted(ranges, key=lambda ends: not ends[0] <= at <= ends[1])
 
 

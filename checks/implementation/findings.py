@@ -92,10 +92,12 @@ class _Audit:
         finding = self._judged("impl.accuracy", [faults.inaccurate for _, faults in results], count, passed)
         evidence = {**finding.evidence, "tolerance": self.dtype.tolerance, "worst_ulps": worst}
         summary = finding.summary
+        if finding.failed:
+            summary += f" Up to {self.dtype.tolerance:.1g} of the function's scale is allowed."
         if finding.holds and (notes := [faults.coarse for _, faults in results if faults.coarse]):
             summary += f" Noted, as large only in relative terms: {self._described(notes[0])}"
             evidence |= {**self._evidence(notes), "noted": True}
-        marks = [(evidence["at"], evidence["quantity"])] if "at" in evidence else []
+        marks = [(evidence["at"], "noted" if finding.holds else "witness")] if "at" in evidence else []
         plots = ulp_plots(errors, self.dtype.name, marks) if worst else []
         return replace(finding, summary=summary, evidence=evidence, exhibits=plots)
 

@@ -43,11 +43,11 @@ class Format:
     def round(self, values: Array) -> Array:
         spacing = self.ulp(values)
         rounded = np.rint(values / spacing) * spacing
-        return np.where(np.abs(rounded) > self.largest, rounded * np.inf, rounded)
+        return np.where(np.abs(rounded) > self.largest, np.copysign(np.inf, rounded), rounded)
 
     def blur(self, points: Array) -> Array:
         """How far right code may in effect move its input, by rounding constants, 30*t or t + 3."""
-        return 3 * self.eps * np.abs(points) + self.eps
+        return 2 * self.eps * np.abs(points) + self.eps
 
     def show(self, value: float) -> str:
         """The fewest digits that single the value out."""

@@ -34,22 +34,22 @@ class Judge:
     def scale(self) -> float:
         return reference.scales(self.formula)[self.order]
 
-    def fair(self, points: Array, truth: Array) -> Array:
-        """Where the dtype holds the true result, and the input determines at least a digit of it."""
+    def fair(self, points: Array, truth: Array, blurs: int = 3) -> Array:
+        """Where the input determines a digit of the true result, and the dtype holds it even `blurs` away."""
         true, sway = np.abs(truth[self.order]), self._sway(points, truth)
-        room = self.dtype.largest * (1 - self.dtype.eps)
-        fair: Array = (np.abs(truth[0]) <= self.dtype.largest) & (true + sway <= room)
-        return fair & (sway < np.maximum(true, self.scale))
+        held = np.maximum(np.abs(truth[0]), true + blurs * sway) <= self.dtype.largest
+        fair: Array = held & (sway < np.maximum(true, self.scale))
+        return fair
 
     def excess(self, points: Array, truth: Array, got: Array) -> Array:
         """To first order in the blur, which overstates it beside a kink or a jump."""
         true = truth[self.order]
-        return self._share(np.abs(got - true) - self._sway(points, truth), true, got)
+        return self._share(np.abs(got - true) - 2 * self._sway(points, truth), true, got)
 
     def is_coarse(self, points: Array, truth: Array, got: Array) -> Array:
         """Where the error is large beside the true result itself. Flushing to zero does not count."""
         true = truth[self.order]
-        allowed = min(self.dtype.tolerance, 256 * self.dtype.eps) * np.abs(true) + self.dtype.tiny
+        allowed = min(self.dtype.tolerance, 32 * self.dtype.eps) * np.abs(true) + self.dtype.tiny
         sway = 3 * self.dtype.eps * np.abs(points * truth[self.order + 1])
         coarse: Array = np.abs(got - true) > allowed + sway
         return coarse
@@ -64,9 +64,10 @@ class Judge:
         near = self._neighbours(points)
         nearby, true = truths[self.order], truths[self.order, 0]
         outside = np.maximum(nearby.min(axis=0) - got, got - nearby.max(axis=0))
-        beyond = np.abs(got - true) - self._sway(near, truths).max(axis=0)
-        excess = self._share(np.minimum(outside, beyond), true, got)
-        return np.where(self.fair(near, truths).all(axis=0), excess, 0)
+        excess = self._share(outside - self._sway(near, truths).max(axis=0), true, got)
+        # Infinitely steep at one point is a singularity; at its neighbours too, it is past all conditioning.
+        measured = np.isfinite(truths[self.order + 1, 1 : len(_OFFSETS)]).all(axis=0)
+        return np.where(measured & self.fair(near, truths, blurs=1).all(axis=0), excess, 0)
 
     def confirm(self, point: float, got: float, screened: float) -> float | None:
         """The true result in mpmath, if that agrees with the screening and shows `got` to be wrong."""

@@ -18,10 +18,11 @@ Errors = dict[str, tuple[Array, Array]]
 
 
 def ulp_errors(sweep: Sweep, faults: Faults) -> tuple[Array, Array]:
-    """Points and their errors, without those that a kink or a jump excuses."""
+    """Points and their errors, without those that a kink, a jump or flushing to zero excuses."""
     judge, (points, truth, sharp, got, excess) = sweep.judge, sweep.samples
     passing = excess <= judge.dtype.tolerance
-    shown = sharp & passing
+    size = np.abs(truth[judge.order])
+    shown = sharp & passing & ((size >= judge.dtype.tiny) | (got != 0) | (size == 0))
     for low, high in faults.inaccurate.ranges if faults.inaccurate else []:
         shown |= (low <= points) & (points <= high) & ~passing & np.isfinite(got)
     true = truth[judge.order, shown]

@@ -34,16 +34,16 @@ def around(points: Array, places: Array, dtype: Format) -> Array:
     """New points between the neighbours of each of `points[places]`."""
     low, high = points[np.maximum(places - 1, 0)], points[np.minimum(places + 1, len(points) - 1)]
     found = _held(low[:, None] + (high - low)[:, None] * np.linspace(0, 1, 32), dtype)
-    return found[points[np.minimum(np.searchsorted(points, found), len(points) - 1)] != found]
+    return np.setdiff1d(found, points[np.searchsorted(points, found).clip(max=len(points) - 1)])
 
 
 def spread(items: Array, count: int) -> Array:
     """At most `count` of the items, evenly spaced, with the first and the last."""
-    return items[np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
+    return items.take(np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int))
 
 
 def _both_signs(values: Array) -> Array:
-    return np.r_[-values, values]
+    return np.concatenate([-values, values])
 
 
 def _held(values: Array, dtype: Format) -> Array:

@@ -46,7 +46,9 @@ def in_arb(formula: Formula, points: Array, dtype: Format) -> Array:
             balls = np.array(formula.evaluate(numbers.array(points[pending]), 2, _steady(numbers)))
             done, values = settled(balls).astype(bool), balls.astype(float)
         truth[:, pending] = np.where(done & ~np.isnan(values), values, truth[:, pending])
-        pending = pending[~done.all(axis=0)]
+        # More digits do not help outside the domain, or past the range of every dtype.
+        hopeless = np.isnan(values[0]) & ~np.isfinite(truth[0, pending]) & (digits > _ARB_DIGITS[0])
+        pending = pending[~(done.all(axis=0) | hopeless)]
         if not len(pending):
             break
     return truth
@@ -68,6 +70,7 @@ def screen(formula: Formula, points: Array, anchors: Array, dtype: Format) -> tu
     rough, exact = truth[:2, anchors], in_arb(formula, points[anchors], dtype)
     gap, size = np.abs(rough - exact[:2]), np.abs(exact[:2])
     alike = (rough == exact[:2]) | ~(np.isfinite(rough) | np.isfinite(exact[:2]))
+    alike |= ~(np.isfinite(rough[0]) | np.isfinite(exact[0]))
     cell = np.cumsum(anchors)
 
     def between(agreeing: Array) -> Array:
@@ -84,15 +87,15 @@ def screen(formula: Formula, points: Array, anchors: Array, dtype: Format) -> tu
 
 
 def scales(formula: Formula) -> list[float]:
-    """The size of the function and of its slope: that on [−1, 1], or else that on [−32, 32] up to 1."""
+    """The size of the function and of its slope: its bound; if it has none, 1 or its size on [−1, 1]."""
 
-    def typical(reach: float, share: float) -> Array:
-        sizes = np.abs(formula.evaluate(MODERATE * (reach / 4), 1))
-        size: Array = np.quantile(np.where(np.isfinite(sizes), sizes, 0), share, axis=1)
+    def largest(points: Array) -> Array:
+        sizes = np.abs(formula.evaluate(points, 1))
+        size: Array = np.where(np.isfinite(sizes), sizes, 0).max(axis=1)
         return size
 
-    # A quantile, so that a pole does not set the scale.
-    sizes = np.maximum(typical(1, 0.9), np.minimum(typical(32, 1), 1))
+    near, wide, far = (largest(MODERATE * reach / 4) for reach in (1, 32, 1e5))
+    sizes = np.maximum(near, np.where(far <= 1.5 * wide, wide, np.minimum(wide, 1)))
     return [float(size) or 1.0 for size in sizes]
 
 

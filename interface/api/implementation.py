@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,15 +51,15 @@ def implementation_findings(
 
 def _callable(code: Any) -> Function:
     function = as_function(load_function(code) if isinstance(code, str) else code)
-    # Compiled functions have no signature to inspect.
-    with suppress(ValueError):
-        try:
-            inspect.signature(function, follow_wrapped=False).bind(0.0)
-        except TypeError as error:
-            raise InputError(
-                f"{name_of(function)} cannot be called with one argument: {error}. "
-                "Bind the others, as functools.partial does."
-            ) from None
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(0.0)
+    except ValueError:
+        pass  # A compiled function has no signature to inspect.
+    except TypeError as error:
+        raise InputError(
+            f"{name_of(function)} cannot be called with one argument: {error}. "
+            "Bind the others, as functools.partial does."
+        ) from None
     return function
 
 

@@ -3,7 +3,7 @@
 import sys
 from copy import deepcopy
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from backproof.checks.implementation.kernel import KernelError
 from backproof.frameworks.calling import Function, user_code
@@ -27,7 +27,7 @@ def as_function(thing: Any, *, evaluating: bool = True) -> Function:
     """The function that a module, a module's class or an autograd `Function` stands for."""
     if isinstance(thing, type) and (torch := sys.modules.get("torch")):
         if issubclass(thing, torch.autograd.Function):
-            thing = thing.apply
+            thing = cast(Any, thing).apply
         elif issubclass(thing, torch.nn.Module):
             thing = _attempt(thing, f"{thing.__name__}()", "Pass an instance of it")
     if not callable(thing):
@@ -54,7 +54,7 @@ def _flattened(module: Any, evaluating: bool) -> Function:
     def accepts(layout: tuple[int, ...]) -> bool:
         try:
             with user_code(), torch.random.fork_rng(devices=[]):
-                return bool(single(torch.ones(3).reshape(layout)).numel() == 3)
+                return bool(in_dtype(torch.float32)(torch.ones(3).float().reshape(layout)).numel() == 3)
         except KernelError:
             return False
 

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -52,6 +52,8 @@ def kernel_of(function: Function, derivative: Function | None = None) -> Kernel:
 
 def framework_of(function: Function, first: Framework | None = None) -> Framework:
     """The first that the function runs in. If it runs in none, the first whose arrays it did not reject."""
+    if _stages_jax(function):
+        return JAX
     plausible = []
     for framework in chain([first] if first else [], _candidates()):
         for dtype in ("float32", "float64"):
@@ -95,6 +97,15 @@ def jax_precision(dtype: str) -> Any:
     return home.enable_x64(dtype == "float64")
 
 
+def _stages_jax(function: Function) -> bool:
+    """Whether it hands even a NumPy array to JAX. Tracing shows that without the cost of compiling."""
+    with suppress(KernelError), user_code():
+        return "jax" in sys.modules and bool(
+            sys.modules["jax"].make_jaxpr(lambda: function(_PROBE.copy()))().eqns
+        )
+    return False
+
+
 def _candidates() -> Iterator[Framework]:
     yield from (each for each in (NUMPY, JAX, TORCH, SCALARS, JAX_SCALARS) if each.library in sys.modules)
     # Code that uses only a tensor's methods need not import torch. That takes seconds, so it comes last.
@@ -110,7 +121,7 @@ def _guarded(call: Callable[[Function, Array, str], Output], *args: Any) -> Outp
 def _output(result: Any, argument: Any, points: Array, dtype: str, library: str) -> Output:
     """Check what came back. `argument` is the array that was passed, as it is after the call."""
     habits = []
-    if not np.array_equal(to_numpy(argument)[0], points):
+    if not np.array_equal(to_numpy(argument)[0], points, equal_nan=True):
         habits.append("overwrites its argument")
         result = argument if result is None else result
     if type(result) in (int, float):

@@ -15,21 +15,28 @@ from backproof.theory.formulas.parser import Parser
 _SAME_NAME = """abs sign sgn floor ceil exp exp2 expm1 log log1p log2 log10 sqrt rsqrt cbrt reciprocal square
     sin cos tan atan sinh cosh tanh asinh erf erfc sigmoid logistic relu silu mish hardsigmoid hardswish"""
 UNCHANGED = """alias clone copy detach lift_fresh _to_copy view _unsafe_view expand squeeze unsqueeze reshape
-    broadcast_in_dim convert_element_type stop_gradient name""".split()
+    broadcast_in_dim convert_element_type stop_gradient name"""
+
+_INFIX = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "mul": "*", "div": "/"}
+_INFIX |= {"pow": "**", "integer_pow": "**", "remainder": "%", "floor_divide": "//", "div floor": "//"}
 
 _FORMULAS = {
     **{name: f"{name}(a)" for name in _SAME_NAME.split()},
-    **dict.fromkeys(UNCHANGED, "a"),
+    **dict.fromkeys(UNCHANGED.split(), "a"),
     **dict.fromkeys(("and", "logical_and", "bitwise_and"), "a and b"),
     **dict.fromkeys(("or", "logical_or", "bitwise_or"), "a or b"),
     **dict.fromkeys(("not", "logical_not", "bitwise_not"), "not a"),
-    **{"lt": "a < b", "le": "a <= b", "gt": "a > b", "ge": "a >= b", "eq": "a == b", "ne": "a != b"},
-    **{"isnan": "0", "is_finite": "1", "zero": "0", "fill": "b"},
-    **{"neg": "-a", "add": "a + c*b", "sub": "a - c*b", "rsub": "b - c*a", "mul": "a*b", "div": "a/b"},
-    **{"pow": "a**b", "integer_pow": "a**b", "remainder": "a % b", "floor_divide": "a//b"},
+    **{name: f"a {symbol} b" for name, symbol in _INFIX.items()},
+    "isnan": "0",
+    "is_finite": "1",
+    "zero": "0",
+    "fill": "b",
+    "neg": "-a",
+    "add": "a + c*b",
+    "sub": "a - c*b",
+    "rsub": "b - c*a",
     "trunc": "sign(a)*floor(abs(a))",
     "bool": "a != 0",
-    "div floor": "a//b",
     "addcmul": "a + d*b*c",
     "addcdiv": "a + d*b/c",
     "lerp": "a + c*(b - a)",

@@ -21,7 +21,7 @@ from backproof.theory.errors import InputError
 from backproof.theory.formulas.expression import VARIABLE, Expr
 from backproof.theory.formulas.formula import Formula
 
-# Of both signs and many sizes, so that a result computed out of the tracer's sight is not taken for a constant.
+# Varied, so that a result computed out of the tracer's sight is not taken for a constant.
 _EXAMPLE = (-30.0, -2.0, -0.25, 0.0, 0.5, 3.0, 40.0)
 _JAX_CALLS = {"jit", "pjit", "custom_jvp_call", "custom_vjp_call", "remat2"}
 _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones", "new_full"}
@@ -141,7 +141,7 @@ def _jax_results(equation: Any, values: list[Any]) -> list[Any]:
     name, options = equation.primitive.name, equation.params
     if name in _JAX_CALLS:
         return _interpret(options.get("jaxpr") or options["call_jaxpr"], values)
-    if name in UNCHANGED and not isinstance(values[0], Expr):
+    if name in UNCHANGED.split() and not isinstance(values[0], Expr):
         return values[:1]
     if name == "cond" and len(options["branches"]) == 2:
         branches = [_interpret(branch, values[1:]) for branch in options["branches"]]

@@ -38,7 +38,12 @@ def torch_function(formula: Formula, order: int = 0) -> Callable[[Any], Any]:
     def chain(context: Any, outer: Any) -> Any:
         return outer * torch_function(formula, order + 1)(*context.saved_tensors)
 
-    methods = {"forward": evaluate, "setup_context": save, "backward": chain, "jvp": chain}
+    methods: dict[str, Operation] = {
+        "forward": evaluate,
+        "setup_context": save,
+        "backward": chain,
+        "jvp": chain,
+    }
     members = {name: staticmethod(method) for name, method in methods.items()}
     recorded: Any = type("Formula", (torch.autograd.Function,), {**members, "generate_vmap_rule": True})
 

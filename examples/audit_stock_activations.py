@@ -1,0 +1,48 @@
+"""Audit the elementwise activations of torch.nn.functional and jax.nn, in all four dtypes.
+
+    python examples/audit_stock_activations.py              # all of them
+    python examples/audit_stock_activations.py gelu silu    # only those with these names
+
+No formula is typed here: each is read from the operations that the function runs.
+"""
+
+import sys
+from functools import partial
+
+import jax
+import torch
+import torch.nn.functional as F
+
+import backproof
+
+TORCH = """celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu relu6 rrelu
+    selu sigmoid silu softplus softshrink softsign tanh tanhshrink"""
+JAX = """celu elu gelu hard_sigmoid hard_silu hard_tanh identity leaky_relu log1mexp log_sigmoid mish relu
+    relu6 selu sigmoid silu soft_sign softplus sparse_plus sparse_sigmoid squareplus tanh"""
+
+ACTIVATIONS = {
+    **{f"torch.nn.functional.{name}": getattr(F, name) for name in TORCH.split()},
+    "torch.nn.functional.gelu(approximate='tanh')": partial(F.gelu, approximate="tanh"),
+    "torch.nn.functional.prelu(weight=0.25)": lambda x: F.prelu(x, torch.tensor([0.25], dtype=x.dtype)),
+    "torch.nn.functional.threshold(0.1, 20)": partial(F.threshold, threshold=0.1, value=20),
+    **{f"jax.nn.{name}": getattr(jax.nn, name) for name in JAX.split() if hasattr(jax.nn, name)},
+    "jax.nn.gelu(approximate=False)": partial(jax.nn.gelu, approximate=False),
+}
+
+
+def main(wanted):
+    for name, function in ACTIVATIONS.items():
+        if wanted and name.partition("(")[0].rpartition(".")[2] not in wanted:
+            continue
+        # Whether the function meets (A1) is another question than whether its code is right.
+        findings = [f for f in backproof.audit(function).findings if f.claim.startswith("impl.")]
+        problems = [finding for finding in findings if not finding.holds]
+        noted = [finding.evidence["dtype"] for finding in findings if finding.evidence.get("noted")]
+        tails = f" (coarse tails in {', '.join(noted)})" if noted else ""
+        print(f"{name}: {'FAULTS' if problems else 'passes'}{tails}")
+        for finding in problems:
+            print(f"    {finding.claim} {finding.verdict}: {finding.summary}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
