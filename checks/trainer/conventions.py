@@ -21,14 +21,12 @@ def usual_scales(samples: int) -> list[float]:
     return list(dict.fromkeys([1.0, 2.0, 1 / samples, 2 / samples]))
 
 
-def usual_conventions(trace: Trace, decay: float = 0.0, decay_biases: bool = True) -> list[Convention]:
+def usual_conventions(trace: Trace, declared: Convention) -> list[Convention]:
     """What the trace states, and otherwise the usual scales with the decay that its optimizer declares."""
     scales = usual_scales(trace.problem.samples) if trace.loss_scale is None else [trace.loss_scale]
-    decay = decay if trace.weight_decay is None else trace.weight_decay
-    return [
-        Convention(scale, decay, decay_biases if trace.decay_biases is None else trace.decay_biases)
-        for scale in scales
-    ]
+    decay = declared.decay if trace.weight_decay is None else trace.weight_decay
+    biases = declared.decay_biases if trace.decay_biases is None else trace.decay_biases
+    return [Convention(scale, decay, biases) for scale in scales]
 
 
 def best_matching(search: Samples, usual: Sequence[Convention]) -> Matching:

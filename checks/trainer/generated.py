@@ -8,7 +8,9 @@ import numpy as np
 from backproof.checks.findings import Finding, Verdict
 from backproof.checks.trainer.comparison import Convention
 from backproof.checks.trainer.conventions import usual_scales
-from backproof.checks.trainer.steps import STEP, Examination
+from backproof.checks.trainer.examination import Examination
+from backproof.checks.trainer.suspects import STEP
+from backproof.checks.trainer.verdicts import trainer_findings
 from backproof.impl.case import Case
 from backproof.impl.methods import Method
 from backproof.impl.trace import Trace, step_decay
@@ -34,7 +36,7 @@ def step_findings(case: Case, paths: Sequence[Array], eps: float, subject: str) 
     usual = [
         Convention(scale, scale * decay, problem.penalize_biases) for scale in usual_scales(problem.samples)
     ]
-    return Examination(trace, usual).findings(subject)
+    return trainer_findings(Examination(trace, usual), subject)
 
 
 def trainer_error_finding(error: TrainerError, subject: str) -> Finding:

@@ -19,7 +19,7 @@ class Matching:
     """For each step: its best `samples` so far, the `misfit` with that, and whether it is `resolved`.
 
     A step is `wrong` once every sample has been tried, and `fits` if one was right. It is neither if the
-    work ran out first, or if enough earlier steps were wrong.
+    work ran out first, or if enough earlier steps were wrong. The first `fitting` steps all fit.
     """
 
     def __init__(self, search: Samples, convention: Convention) -> None:
@@ -28,26 +28,22 @@ class Matching:
         length = self.comparison.length
         self.samples, self.misfit = np.zeros(length, int), np.full(length, np.inf)
         self.resolved, self.wrong = np.zeros(length, bool), np.zeros(length, bool)
+        self._wrong_count = 0
         self._cost = self.trace.problem.size + _PER_GRADIENT
         self._work = _SPARE_WORK + _TRIES_PER_STEP * length * self._cost
         with progress("Checking steps", length) as advance:
             for part in self.comparison.pieces(length):
                 self._match(np.arange(part.start, part.stop))
                 advance(part.stop - part.start)
-                if self._enough_wrong:
+                if self._wrong_count >= _ENOUGH_WRONG:
                     break
         self.fits = self.misfit <= 1
+        self.fitting = int(np.append(self.fits, False).argmin())
 
     def afford(self, gradients: int) -> bool:
         """Whether there is work left for a search of this size. It is then taken to be spent."""
         self._work -= gradients * self._cost + _PER_SEARCH
         return self._work > 0
-
-    @property
-    def _enough_wrong(self) -> bool:
-        return self._wrong_count >= _ENOUGH_WRONG
-
-    _wrong_count = 0
 
     def _match(self, steps: Array) -> None:
         stated = self.trace.samples
@@ -58,14 +54,14 @@ class Matching:
             missed = self._try(missed, missed % self.trace.cycle)
         # In small groups, so that the first wrong step is settled before the work can run out.
         for start in range(0, len(missed), _ENOUGH_WRONG):
-            if not self._enough_wrong:
+            if self._wrong_count < _ENOUGH_WRONG:
                 self._widen(missed[start : start + _ENOUGH_WRONG])
 
     def _widen(self, steps: Array) -> None:
         """Try more and more samples, and at last all of them."""
-        count, total = 1, len(self.search.distinct)
-        while len(steps) and count != 0:
-            count = min(count * 16, total)
+        count, total = 0, len(self.search.distinct)
+        while len(steps) and count < total:
+            count = min(max(count, 1) * 16, total)
             # Where trying all the samples is costly, a few wrong steps are enough.
             steps = steps[: max(int(_SPARE_WORK / 16 / (count * self._cost)), 1)]
             if not self.afford(len(steps) * count):
@@ -73,7 +69,6 @@ class Matching:
             candidates = self.search.likeliest(steps, self.convention, count)
             best = self.search.misfits(steps, candidates, self.convention).argmin(axis=1)
             steps = self._try(steps, candidates[np.arange(len(steps)), best])
-            count *= count < total
         self.wrong[steps] = True
         self._wrong_count += len(steps)
 

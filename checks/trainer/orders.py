@@ -1,7 +1,6 @@
 """Whether each cycle visits every sample once, where only the steps say which samples they used."""
 
 from collections import Counter, deque
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,17 +10,11 @@ from backproof.impl.steps import DROPPED_LAST, REPLACEMENT
 from backproof.theory.formulas.arithmetic import Array
 
 
-class Clash(NamedTuple):
-    """Steps of one cycle that fit only `samples`, of which there are too few. The last is the surplus one."""
-
-    steps: list[int]
-    samples: list[int]
-
-
 class Orders:
     """`settled` cycles from the first on are permutations, and `clash` shows that the next is none.
 
-    With no clash, fewer than all are settled if steps do not fit, or if the work ran out. `samples` has
+    A clash is steps of one cycle that, between them, fit fewer samples than they number. With none,
+    fewer than all are settled if steps do not fit, or if the work ran out. `samples` has
     the sample of every step, with equal samples told apart so that the settled cycles are permutations.
     """
 
@@ -29,9 +22,9 @@ class Orders:
         self.matching, self.search, self.length = matching, matching.search, matching.trace.cycle
         first_equal = self.search.first_equal
         self.copies = np.bincount(first_equal)
-        fitting = int(np.append(matching.fits, False).argmin())
+        fitting = matching.fitting
         self.samples = first_equal[matching.samples[:fitting]]
-        self.clash: Clash | None = None
+        self.clash: list[int] | None = None
         cycles = self.samples[: fitting - fitting % self.length].reshape(-1, self.length)
         self.settled = len(cycles)
         doubtful = np.flatnonzero((np.sort(cycles, axis=1) != np.sort(first_equal)).any(axis=1))
@@ -73,8 +66,7 @@ class Orders:
                     self._shift(first, sample, wanted_by, users)
                     return True
                 queue.extend(users[sample])
-        steps = sorted([first, *(step for sample in wanted_by for step in users[sample])])
-        self.clash = Clash(steps, sorted(wanted_by))
+        self.clash = sorted([first, *(step for sample in wanted_by for step in users[sample])])
         return False
 
     def _shift(self, first: int, sample: int, wanted_by: dict[int, int], users: dict[int, list[int]]) -> None:

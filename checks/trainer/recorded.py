@@ -1,0 +1,158 @@
+"""Every check of a run that was recorded: its scope, its steps, and then the theory along it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from backproof.checks.audit.premises import activation_premise
+from backproof.checks.exhibits import Exhibit
+from backproof.checks.findings import Finding, Verdict, counted
+from backproof.checks.run.training import check_training
+from backproof.checks.trainer.comparison import Convention
+from backproof.checks.trainer.conventions import usual_conventions
+from backproof.checks.trainer.examination import Examination
+from backproof.checks.trainer.suspects import RATE
+from backproof.checks.trainer.verdicts import CLAIMS, trainer_findings
+from backproof.impl.case import Case
+from backproof.impl.methods import Method
+from backproof.impl.precision import dtype_name
+from backproof.impl.trace import Trace
+from backproof.theory.formulas.arithmetic import FLOAT64, Array
+from backproof.theory.formulas.formula import Formula
+
+_SCALES = {1.0: "½(O − y)²", 2.0: "(O − y)², as in nn.MSELoss"}
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A trace, if the loop allows one, and what its framework declares.
+
+    `outside` lists what the theorem does not cover. `cause` is the one of those that makes the steps
+    differ, and `cut_short` says that the loop went on after the trace had reached its limit.
+    """
+
+    trace: Trace | None
+    activations: Sequence[Formula]
+    outside: Sequence[str] = ()
+    declared: Convention = field(default_factory=Convention)
+    cause: str | None = None
+    notes: Sequence[str] = ()
+    cut_short: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    findings: list[Finding]
+    headline: dict[str, str] = field(default_factory=dict)
+    exhibits: Sequence[Exhibit] = ()
+    conventions: Sequence[str] = ()
+
+
+def check_recording(recording: Recording, subject: str) -> Outcome:
+    premises = [activation_premise(formula) for formula in dict.fromkeys(recording.activations)]
+    rough = [
+        f"the activation {p.subject}, which breaks (A1)" for p in premises if p.verdict == Verdict.REFUTED
+    ]
+    scope, trace = _scope([*rough, *recording.outside], subject), recording.trace
+    if trace is None or not trace.steps:
+        why = "The loop is outside the theorem." if recording.outside else "No step was recorded."
+        skipped = [
+            Finding(claim, subject, Verdict.SKIPPED, why, {"steps": 0}, required=True) for claim in CLAIMS
+        ]
+        return Outcome([*premises, *([scope] if recording.outside or trace else []), *skipped])
+
+    examination = Examination(trace, usual_conventions(trace, recording.declared), recording.cause)
+    findings = trainer_findings(examination, subject)
+    if recording.cut_short:
+        why = "The loop went on past the limit of a recording, and the rest is unchecked. Watch fewer cycles."
+        findings = [
+            replace(f, verdict=Verdict.UNDECIDED, summary=f"{f.summary} {why}") if f.holds else f
+            for f in findings
+        ]
+    headline = {"steps": f"{trace.steps:,}", "dtype": dtype_name(trace.eps)}
+    conventions = _described(examination, recording.declared)
+    if conventions:
+        scale, decay, decay_biases = examination.convention
+        headline["loss scale"] = f"{scale:.6g}"
+        headline["weight decay"] = f"{decay:.6g}{'' if decay_biases or not decay else ', not on the biases'}"
+    if (case := _case(examination)) is None:
+        return Outcome([*premises, scope, *findings], headline, (), conventions)
+    checked = check_training(case, subject, _Replay(trace))
+    return Outcome(
+        [scope, *findings, *checked.findings], headline | checked.headline, checked.exhibits, conventions
+    )
+
+
+def _scope(outside: list[str], subject: str) -> Finding:
+    if outside:
+        verdict, summary = Verdict.SKIPPED, f"Outside the theorem: {'; '.join(outside)}."
+    else:
+        verdict, summary = Verdict.OBSERVED, "The network has one hidden layer and one output."
+    return Finding("trainer.scope", subject, verdict, summary, {"outside": outside}, required=True)
+
+
+def _case(examination: Examination) -> Case | None:
+    """The whole cycles whose samples and rate are known, in the paper's terms."""
+    trace, (scale, decay, decay_biases) = examination.trace, examination.convention
+    samples = examination.samples if trace.samples is None else trace.samples
+    cycles, length = len(samples) // trace.cycle, trace.problem.samples
+    if not cycles or RATE in examination.departures or examination.cycle != trace.cycle:
+        return None
+    orders, method = samples[: cycles * trace.cycle].reshape(cycles, -1), trace.method
+    if method != Method.BATCH:
+        permuted = (np.sort(orders, axis=1) == np.arange(length)).all()
+        method = (
+            Method.RANDOM
+            if not permuted
+            else Method.FIXED
+            if (orders == orders[0]).all()
+            else Method.SHUFFLED
+        )
+    penalty = decay / scale * (trace.cycle / length)
+    schedule = trace.schedule
+    if schedule and scale != 1:
+        schedule = Formula.schedule(f"{scale!r}*({schedule})")
+    return Case(
+        replace(trace.problem, penalty=penalty, penalize_biases=decay_biases),
+        FLOAT64.array(trace.weights[0]).copy(),
+        cycles,
+        schedule,
+        method,
+        given_rates=scale * trace.rates[:: trace.cycle][:cycles],
+        given_orders=None if method == Method.BATCH else orders,
+    )
+
+
+def _described(examination: Examination, declared: Convention) -> list[str]:
+    trace, (scale, decay, decay_biases) = examination.trace, examination.convention
+    if not examination.resolved:
+        return []
+    samples = trace.problem.samples
+    loss = _SCALES.get(scale) or f"{scale:.6g} × ½(O − y)²"
+    mean = f", a mean over the {counted(samples, 'sample')}" * (
+        scale not in _SCALES and round(scale * samples, 9) in _SCALES
+    )
+    effect = f", so the paper's η is {scale:.6g} times the loop's rate" * (scale != 1)
+    lines = [f"The loss is {loss}{mean}{effect} ({_source(trace.loss_scale)})."]
+    if decay:
+        weights = "every weight" if decay_biases else "the weights but not the biases"
+        source = _source(decay if decay == declared.decay else trace.weight_decay)
+        lines.append(f"A weight decay of {decay:.6g} acts on {weights}, as a penalty in E ({source}).")
+    return lines
+
+
+def _source(stated: float | None) -> str:
+    return "inferred from the steps" if stated is None else "as stated"
+
+
+class _Replay:
+    """A trace in the role of a trainer."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.eps = trace, trace.eps
+
+    def __call__(self, case: Case) -> Iterator[Array]:
+        length = self.trace.cycle
+        for first in range(1, case.cycles * length + 1, length):
+            yield FLOAT64.array(self.trace.weights[first : first + length])

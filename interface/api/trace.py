@@ -1,0 +1,49 @@
+"""`backproof.trace`: check a run that was recorded elsewhere."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from backproof.checks.trainer.recorded import Recording, check_recording
+from backproof.impl.files import PathLike
+from backproof.readers.trace import read_trace, trace_from
+from backproof.reports.report import Report
+from backproof.theory.errors import InputError
+
+
+def trace(path: PathLike | None = None, /, **fields: Any) -> Report:
+    """Check a trace: an .npz file, or the same fields given by name.
+
+    The fields are `inputs`, `targets`, `g`, `rates`, and `u` and `V` at the start and after every step.
+    `f`, `orders`, `method`, `schedule`, `dtype`, `loss_scale`, `weight_decay` and `decay_biases` are optional.
+    """
+    if (path is None) == (not fields):
+        raise InputError("Give a trace as the name of a file, or as its fields by name, and not as both.")
+    run = trace_from(fields) if path is None else read_trace(path)
+    recording = Recording(run, [run.problem.g, run.problem.f])
+    return report_on(recording, "trace" if path is None else str(path), {"file": path and str(path)})
+
+
+def report_on(recording: Recording, subject: str, inputs: Mapping[str, Any]) -> Report:
+    outcome, choices = check_recording(recording, subject), list(recording.notes)
+    if run := recording.trace:
+        problem = run.problem
+        shape = f"{problem.width - problem.hidden_bias}-{problem.hidden}-1"
+        biases = ("no biases", "hidden biases", "an output bias", "biases")[
+            problem.hidden_bias + 2 * problem.output_bias
+        ]
+        choices.insert(0, f"The network is {shape} with {biases}, g(t) = {problem.g} and f(t) = {problem.f}.")
+        inputs = {
+            **inputs,
+            "network": shape,
+            "samples": problem.samples,
+            "g": str(problem.g),
+            "f": str(problem.f),
+        }
+    return Report(
+        f"Training loop: {subject}",
+        outcome.findings,
+        outcome.headline,
+        outcome.exhibits,
+        inputs,
+        [*choices, *outcome.conventions],
+    )
