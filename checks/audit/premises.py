@@ -55,7 +55,7 @@ def _fault_evidence(found: Smoothness) -> dict[str, Any]:
         "reason": str(shown[0].kind),
         "at": [fault.at for fault in shown],
         "at_reasons": [str(fault.kind) for fault in shown],
-        "at_complete": found.all_faults_found and shown == found.faults and not shown[0].within,
+        "at_complete": not found.doubts and shown == found.faults and not shown[0].within,
         "sides": [[_float(side) for side in fault.sides] for fault in shown],
     }
 

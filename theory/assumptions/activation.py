@@ -1,19 +1,23 @@
 """The decider for (A1): g′ exists on all of ℝ, and is Lipschitz on every bounded interval."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import lru_cache
 
-from backproof.theory.assumptions.faults import Fault, Kind, survey
-from backproof.theory.bounds.effort import OutOfTime, effort
+from backproof.theory.assumptions.faults import Doubt, Fault, Kind, Survey, survey
+from backproof.theory.assumptions.periods import period_of
+from backproof.theory.bounds.effort import OutOfTime, Undecided, effort
+from backproof.theory.bounds.exact import at
 from backproof.theory.bounds.pieces import guard
 from backproof.theory.bounds.ranges import range_of, ranges, steps
-from backproof.theory.bounds.roots import Point, hull
+from backproof.theory.bounds.roots import Point, hull, solved
 from backproof.theory.bounds.spans import LINE, Span
-from backproof.theory.formulas.expression import CONDITIONS, VARIABLE, Expr, substitute
+from backproof.theory.formulas.expression import COMPARISONS, CONDITIONS, VARIABLE, Expr, substitute
 from backproof.theory.formulas.formula import Formula
 
 _LARGEST_PART = 120
 _MOST_FAILED_PARTS = 16
+_JOINED = "wherever it changes branch, the values and slopes agree and the second derivative is bounded"
 
 
 @dataclass(frozen=True)
@@ -23,36 +27,56 @@ class Smoothness:
     holds: bool | None
     why: str
     faults: tuple[Fault, ...] = ()
-    all_faults_found: bool = True
+    doubts: tuple[Doubt, ...] = ()
 
 
 def decide_a1(formula: Formula) -> Smoothness:
     try:
         with effort():
             return _decide(formula.lowered)
-    except OutOfTime as reason:
+    except (OutOfTime, Undecided) as reason:
         return Smoothness(None, str(reason))
 
 
+@lru_cache(maxsize=1024)
 def _decide(expr: Expr) -> Smoothness:
-    if (joined := smooth_parts(expr)) is not None:
-        if joined:
-            return Smoothness(
-                True, "wherever it changes branch the values and slopes agree, and g″ is bounded"
-            )
-        return Smoothness(True, "it is analytic on all of ℝ")
+    if (joined := _smooth_parts(expr)) is None:
+        found = _survey_line(expr)
+        if faults := found.faults or _distant_faults(expr, found.doubts):
+            return Smoothness(False, "", tuple(sorted(faults, key=_gravity)), survey(expr).doubts)
+        if found.doubts:
+            first = min(found.doubts, key=lambda doubt: abs(hull(doubt.low, doubt.high)).lo)
+            return Smoothness(None, f"{_place(first.low, first.high)}, {first.why}", (), found.doubts)
+        joined = bool(found.joins)
+    return Smoothness(True, _JOINED if joined else "it is analytic")
+
+
+def _gravity(fault: Fault) -> tuple[int, bool, float, float]:
+    return list(Kind).index(fault.kind), fault.within is None, abs(fault.at), -fault.at
+
+
+def _survey_line(expr: Expr) -> Survey:
+    """If the expression repeats itself, a little more than one period stands for the line."""
     found = survey(expr)
-    if found.faults:
-        ranked = sorted(
-            found.faults, key=lambda f: (list(Kind).index(f.kind), f.within is None, abs(f.at), -f.at)
-        )
-        return Smoothness(False, "", tuple(ranked), not found.doubts)
-    if found.doubts:
-        low, high, why = min(found.doubts, key=lambda doubt: doubt[2] == "one side is not known")
-        return Smoothness(None, f"{_place(low, high)}, {why}")
-    if found.joins:
-        return Smoothness(True, "wherever it changes branch the values and slopes agree, and g″ is bounded")
-    return Smoothness(True, "it is analytic on all of ℝ")
+    if found.doubts and not found.faults and (period := period_of(expr)):
+        return survey(expr, at(period * Fraction(-4, 7)), at(period * Fraction(4, 7)), 60)
+    return found
+
+
+def _distant_faults(expr: Expr, doubts: tuple[Doubt, ...]) -> tuple[Fault, ...]:
+    """Endless switching stops the search early, so look again around each switch that has a closed form."""
+    edges = (
+        node.args[0] - node.args[1] if node.op in COMPARISONS else guard(node.op, node.args)
+        for node in steps(expr)
+    )
+    points = [
+        point for edge in edges if edge and doubts and not edge.constant for point in solved(at(edge)) or []
+    ]
+    open_points = [
+        p for p in dict.fromkeys(points) if any(hull(d.low, d.high).meets(hull(p, p)) for d in doubts)
+    ]
+    margin = Fraction(1, 7)
+    return tuple(fault for p in open_points for fault in survey(expr, at(p - margin), at(p + margin)).faults)
 
 
 def _place(low: Point, high: Point) -> str:
@@ -61,8 +85,7 @@ def _place(low: Point, high: Point) -> str:
     return f"at {first}" if first == last else f"between {first} and {last}"
 
 
-@lru_cache(maxsize=1024)
-def smooth_parts(root: Expr) -> bool | None:
+def _smooth_parts(root: Expr) -> bool | None:
     """Prove (A1) part by part, as sums, products and compositions keep it. None if that fails.
 
     A part that depends on the variable only through a smooth h is F(h), and F is examined alone. So the
@@ -82,7 +105,7 @@ def smooth_parts(root: Expr) -> bool | None:
             inner = next((gate for gate in reversed(gates[node]) if gate in smooth), VARIABLE)
             outer = substitute(node, {inner: VARIABLE})
             if outer.size <= _LARGEST_PART and failures < _MOST_FAILED_PARTS:
-                if (found := survey(outer)).clean:
+                if (found := _survey_line(outer)).clean:
                     smooth.add(node)
                     joined |= bool(found.joins)
                 else:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple, TypeGuard
 
 from backproof.theory.bounds.asymptotics import Approach, is_bounded, leading, limit, subsequences
 from backproof.theory.bounds.effort import Undecided
@@ -47,14 +48,23 @@ class Fault:
         return float(value_of(self.point).middle)
 
 
+class Doubt(NamedTuple):
+    """A place that was left open, and perhaps the constant whose sign would have settled it."""
+
+    low: Point
+    high: Point
+    why: str
+    obstacle: Expr | None
+
+
 @dataclass(frozen=True)
 class Survey:
-    """`joins` are the points that were shown to be sound, and `doubts` the places left open, with why."""
+    """`joins` are the points that were shown to be sound."""
 
     pieces: tuple[Piece, ...]
     faults: tuple[Fault, ...]
     joins: tuple[Expr, ...]
-    doubts: tuple[tuple[Point, Point, str], ...]
+    doubts: tuple[Doubt, ...]
 
     @property
     def clean(self) -> bool:
@@ -69,20 +79,26 @@ def survey(expr: Expr, low: Point = None, high: Point = None, most: int = 12) ->
     for piece in row:
         if piece.branch is UNDEFINED and (witness := _undefined_point(expr, piece)):
             faults.append(Fault(Kind.UNDEFINED, witness, within=piece))
-        elif piece.branch in (None, UNDEFINED):
-            doubts.append((piece.low, piece.high, "the points where it switches could not all be found"))
+        elif not _known(piece.branch):
+            doubts.append(
+                Doubt(piece.low, piece.high, "its switching points could not all be found", piece.obstacle)
+            )
     for left, right in pairwise(row):
         assert left.high is not None
         try:
             fault = _examine(expr, left.high, left.branch, right.branch)
         except Undecided as reason:
-            doubts.append((left.high, left.high, str(reason)))
+            doubts.append(Doubt(left.high, left.high, str(reason), reason.constant))
             continue
         if fault:
             faults.append(fault)
-        else:
+        elif _known(left.branch) and _known(right.branch):
             joins.append(left.high)
     return Survey(row, tuple(faults), tuple(joins), tuple(doubts))
+
+
+def _known(branch: Expr | None) -> TypeGuard[Expr]:
+    return branch is not None and branch is not UNDEFINED
 
 
 def _undefined_point(expr: Expr, piece: Piece) -> Expr | None:
@@ -108,8 +124,8 @@ def is_analytic(branch: Expr, over: Span) -> bool:
 def _examine(expr: Expr, point: Expr, left: Expr | None, right: Expr | None) -> Fault | None:
     if (value := value_at(expr, point)) is UNDEFINED:
         return Fault(Kind.UNDEFINED, point)
-    if left is None or right is None or UNDEFINED in (left, right):
-        raise Undecided("one side is not known")
+    if not (_known(left) and _known(right)):
+        return None
     sides = (_Side(left, Approach(point, -1)), _Side(right, Approach(point, 1)))
     limits = tuple(side.limit(0) for side in sides)
     if any(side.strays_from(value) for side in sides):

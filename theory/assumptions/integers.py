@@ -5,11 +5,13 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
+from flint import arb
+
 from backproof.theory.bounds.asymptotics import WAVES
-from backproof.theory.bounds.exact import Algebra, at
+from backproof.theory.bounds.exact import Algebra, at, slope_of
 from backproof.theory.bounds.pieces import UNDEFINED, value_at
 from backproof.theory.bounds.ranges import steps
-from backproof.theory.formulas.derivative import derivative
+from backproof.theory.bounds.spans import INF, Span
 from backproof.theory.formulas.expression import (
     ONE,
     PI,
@@ -26,23 +28,25 @@ from backproof.theory.formulas.rewriting import lower
 
 # Up to this period every residue class is examined; beyond it, only a few.
 LONGEST_PERIOD = 64
-_ARITHMETIC = frozenset({"num", "var", "add", "sub", "mul", "div", "neg"})
+
+
+def cycles(first: int, last: int | None = None) -> Span:
+    return Span(arb(first), INF if last is None else arb(last))
 
 
 def line_of(expr: Expr) -> tuple[Fraction, Fraction] | None:
     """The slope and the offset, if the expression is linear with rational coefficients."""
-    if all(node.op in _ARITHMETIC and (node.op != "div" or node.args[1].constant) for node in steps(expr)):
-        slope, offset = rational(derivative(expr)), rational(substitute(expr, {VARIABLE: ZERO}))
-        if slope is not None and offset is not None:
-            return slope, offset
-    return None
+    slope = slope_of(expr)
+    if slope is None:
+        return None
+    line = rational(slope), rational(at(expr, ZERO))
+    return None if line[0] is None or line[1] is None else (line[0], line[1])
 
 
 def _turns(phase: Expr) -> Fraction | None:
     """The slope of a linear phase in whole turns, if that is rational."""
-    if PI in steps(phase) and line_of(substitute(phase, {PI: ONE})) and (slope := derivative(phase)).constant:
-        return rational(Algebra().reduced(slope / (2 * PI)))
-    return None
+    slope = slope_of(phase)
+    return None if slope is None or slope.op == "num" else rational(Algebra().reduced(slope / (2 * PI)))
 
 
 def _denominator(expr: Expr) -> int | None:
@@ -63,7 +67,7 @@ def _denominator(expr: Expr) -> int | None:
     return fold(expr, visit)
 
 
-def _cycles(node: Expr) -> Fraction | None:
+def _frequency(node: Expr) -> Fraction | None:
     """How many of its own periods a periodic node goes through in one step of the variable."""
     if node.op in WAVES:
         return _turns(node.args[0])
@@ -79,7 +83,7 @@ def _cycles(node: Expr) -> Fraction | None:
 
 
 def period_of(expr: Expr) -> int:
-    return math.lcm(*(cycles.denominator for node in steps(expr) if (cycles := _cycles(node))))
+    return math.lcm(*(frequency.denominator for node in steps(expr) if (frequency := _frequency(node))))
 
 
 def residues(period: int) -> list[int]:
@@ -102,15 +106,15 @@ def _on_integers(node: Expr) -> Expr:
     if node.constant or not node.args:
         return node
     first, last = node.args[0], node.args[-1]
-    cycles = _cycles(node)
-    repeats = cycles is not None and cycles.denominator == 1
+    frequency = _frequency(node)
+    repeats = frequency is not None and frequency.denominator == 1
     if node.op == "pow" and (base := rational(first) or 0) < 0 and _denominator(last) == 1:
         sign = at((-ONE) ** last, ZERO) if repeats else Expr("cos", PI * last)
         return sign if base == -1 else sign * number(-base) ** last
-    if repeats and cycles is not None and node.op != "pow":
+    if repeats and frequency is not None and node.op != "pow":
         start = value_at(lower(node), ZERO)
         if start is not UNDEFINED:
-            return start + cycles * VARIABLE if node.op == "floor" else start
+            return start + frequency * VARIABLE if node.op == "floor" else start
     if node.op == "mod" and (modulus := rational(last) or 0) > 0:
         grain = _denominator(node)
         return Expr("min", Expr("max", node, ZERO), number(modulus - (Fraction(1, grain) if grain else 0)))

@@ -1,18 +1,14 @@
-"""Whether a schedule is positive at every whole number, and how large it still gets."""
+"""Whether a schedule is positive at every whole number."""
 
-import heapq
 from typing import NamedTuple
 
-from flint import arb
-
-from backproof.theory.assumptions.integers import LONGEST_PERIOD, line_of, on_class, period_of
-from backproof.theory.bounds.asymptotics import UPWARD, WAVES, leading, settled_sign
-from backproof.theory.bounds.effort import OutOfTime, Undecided, check_time, effort
+from backproof.theory.assumptions.integers import LONGEST_PERIOD, cycles, line_of, on_class, period_of
+from backproof.theory.bounds.asymptotics import UPWARD, WAVES, settled_sign
+from backproof.theory.bounds.effort import check_time
 from backproof.theory.bounds.exact import Algebra, sign_of
 from backproof.theory.bounds.pieces import UNDEFINED, value_at
 from backproof.theory.bounds.ranges import range_of
-from backproof.theory.bounds.spans import INF, LINE, Span
-from backproof.theory.formulas.expression import VARIABLE, Expr, number
+from backproof.theory.formulas.expression import Expr, number
 from backproof.theory.formulas.formula import Formula
 
 _MOST_CELLS = 3000
@@ -27,13 +23,9 @@ class Positivity(NamedTuple):
     witness: int | None = None
 
 
-def _from(first: int, last: int | None = None) -> Span:
-    return Span(arb(first), INF if last is None else arb(last))
-
-
 def decide_positive(schedule: Formula) -> Positivity:
     rate = on_class(schedule.expr)
-    span = range_of(rate, _from(0))
+    span = range_of(rate, cycles(0))
     if span and span.sign == 1:
         return Positivity(True, "interval arithmetic keeps it above 0 for all m ≥ 0")
     if span and span.lo >= 0 and _never_zero(schedule.expr):
@@ -69,7 +61,7 @@ def _first_nonpositive(schedule: Formula, end: int) -> Positivity | None:
             return None
         check_time()
         first, last = cells.pop()
-        if (span := range_of(rate, _from(first, last))) and span.sign == 1:
+        if (span := range_of(rate, cycles(first, last))) and span.sign == 1:
             continue
         if first < last:
             middle = min((first + last) // 2, 2 * first + 1)
@@ -88,42 +80,15 @@ def _any_nonpositive(schedule: Formula) -> Positivity | None:
 
 def _never_zero(expr: Expr) -> bool:
     """Each factor stays away from 0, or is a rational function of one wave with a rational phase (Lindemann)."""
-    if (span := range_of(on_class(expr), _from(0))) and span.nonzero:
+    if (span := range_of(on_class(expr), cycles(0))) and span.nonzero:
         return True
     if expr.op in ("mul", "div", "neg", "abs", "sqrt", "pow"):
         return all(_never_zero(factor) for factor in expr.args[: 1 + (expr.op == "mul")])
     algebra = Algebra()
     top, _ = algebra.ratio(on_class(expr))
-    waves = [atom for atom in algebra.atoms if atom is not VARIABLE]
+    waves = [atom for atom, degree in zip(algebra.atoms, reversed(top.degrees()), strict=False) if degree > 0]
     line = line_of(waves[0].args[0]) if len(waves) == 1 and waves[0].op in WAVES else None
-    if not line or not line[0] or top.is_zero() or top.degrees()[-1]:
+    if not line or not line[0]:
         return False
     centre = -line[1] / line[0]
     return centre < 0 or centre.denominator != 1 or bool(sign_of(value_at(on_class(expr), number(centre))))
-
-
-def sup_rate(schedule: Formula, first: int) -> arb:
-    """An upper bound of the rates from m = first on, usually within 0.1% of the least; +∞ if none is found."""
-    try:
-        with effort():
-            return _highest(on_class(schedule.expr), int(first))
-    except (OutOfTime, Undecided):
-        return INF
-
-
-def _highest(rate: Expr, first: int) -> arb:
-    def cell(a: int, b: int | None, known: arb) -> tuple[arb, int, int | None]:
-        span = range_of(rate, _from(a, b)) or LINE
-        tail = leading(rate, UPWARD, a) if b is None and a > 1 else None
-        return -min(known, span.hi, tail.values.hi if tail else INF), a, b
-
-    cells, seen = [cell(first, None, INF)], -INF
-    for _ in range(200):
-        bound, a, b = cells[0]
-        seen = max(seen, (range_of(rate, _from(a, a)) or LINE).lo)
-        if a == b or (seen.is_finite() and -bound <= seen + abs(seen) / 1000):
-            break
-        middle = 2 * a + 1 if b is None else (a + b) // 2
-        heapq.heapreplace(cells, cell(a, middle, -bound))
-        heapq.heappush(cells, cell(middle + 1, b, -bound))
-    return -cells[0][0]

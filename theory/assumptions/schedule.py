@@ -17,7 +17,7 @@ from backproof.theory.bounds.asymptotics import UPWARD, WAVES, Leading, leading,
 from backproof.theory.bounds.effort import OutOfTime, Undecided, effort
 from backproof.theory.bounds.exact import Algebra, at
 from backproof.theory.bounds.monomials import Monomial, X, compare, describe, power, product, summable
-from backproof.theory.bounds.ranges import steps, unknown
+from backproof.theory.bounds.ranges import drifting, steps
 from backproof.theory.bounds.spans import UNIT, Span
 from backproof.theory.formulas.expression import ONE, TWO, VARIABLE, ZERO, Expr, substitute
 from backproof.theory.formulas.formula import Formula
@@ -204,5 +204,5 @@ def _across_steps(rate: Expr) -> Iterator[tuple[str, Leading]]:
             level = Expr("param", value="level")
             after = substitute(substitute(rate, {floor: level}), {VARIABLE: VARIABLE + 1})
             before = substitute(rate, {floor: level - (growth.factor.sign or 0)})
-            if found := leading(substitute(before / after - 1, {level: inner + unknown(_SLACK)}), UPWARD):
+            if found := leading(substitute(before / after - 1, {level: inner + drifting(_SLACK)}), UPWARD):
                 yield "at each step of the staircase, ", found

@@ -6,12 +6,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from backproof.theory.bounds.effort import Undecided
-from backproof.theory.bounds.exact import at
+from backproof.theory.bounds.exact import at, slope_of
 from backproof.theory.bounds.germs import Germ, Germs
 from backproof.theory.bounds.monomials import CONSTANT, Monomial, X, compare, quotient
-from backproof.theory.bounds.ranges import steps, unknown
+from backproof.theory.bounds.ranges import drifting, steps
 from backproof.theory.bounds.spans import NOUGHT, Span
-from backproof.theory.formulas.derivative import derivative
 from backproof.theory.formulas.expression import ONE, ZERO, Expr, fold, number, rational, with_args
 
 STARTS = tuple(2**k for k in (2, 4, 6, 9, 12, 16, 24, 32, 48, 64, 96))
@@ -123,21 +122,15 @@ def subsequences(expr: Expr, approach: Approach, slack: Span | None = None) -> I
     rational slopes return together; at whole numbers they do so to within any `slack`, as π is irrational.
     """
     phases = dict.fromkeys(node.args[0] for node in steps(expr) if node.op in WAVES)
-    linear = [phase for phase in phases if approach.point is None and _has_rational_slope(phase)]
+    linear = [phase for phase in phases if approach.point is None and rational(slope_of(phase) or ZERO)]
     if linear:
         for angle in _PHASES:
-            place = angle + unknown(slack) if slack else angle
+            place = angle + drifting(slack) if slack else angle
             yield _pinned(expr, {phase: at(phase, place) for phase in linear})
     for phase in [] if slack else [phase for phase in phases if phase not in linear][:3]:
         continuous = not any(node.op in ("where", "floor") for node in steps(phase))
         if continuous and (found := leading(phase, approach)) and found.sharp and compare(found.scale) > 0:
             yield from (_pinned(expr, {phase: angle}) for angle in (*_PHASES, ONE))
-
-
-def _has_rational_slope(phase: Expr) -> bool:
-    return not any(node.op in ("where", "floor") for node in steps(phase)) and bool(
-        rational(derivative(phase))
-    )
 
 
 def _pinned(expr: Expr, angles: dict[Expr, Expr]) -> Expr:

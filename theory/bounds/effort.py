@@ -9,6 +9,8 @@ from contextvars import ContextVar
 
 import flint
 
+from backproof.theory.formulas.expression import Expr
+
 TIME_LIMIT = 5.0  # seconds of this thread's CPU time, so that a busy machine changes no verdict
 PRECISION = 128  # bits
 
@@ -16,7 +18,11 @@ _DEADLINE: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 class Undecided(Exception):
-    """One step could not be settled. Another route may still succeed."""
+    """One step could not be settled, perhaps for want of the sign of `constant`. Another route may succeed."""
+
+    def __init__(self, reason: str, constant: Expr | None = None) -> None:
+        super().__init__(reason)
+        self.constant = constant
 
 
 class OutOfTime(BaseException):

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from flint import arb
 
-from backproof.theory.assumptions.activation import smooth_parts
+from backproof.theory.assumptions.activation import decide_a1
 from backproof.theory.assumptions.faults import Survey, is_analytic, nth_derivative, survey
 from backproof.theory.bounds.asymptotics import Approach, expand
 from backproof.theory.bounds.effort import OutOfTime, Undecided, check_time, effort
@@ -74,7 +74,7 @@ def ball_derivatives(formula: Formula, ball: arb, order: int) -> list[arb]:
             near = [
                 piece
                 for piece in _survey(formula.lowered, span).pieces
-                if _meets(hull(piece.low, piece.high), span)
+                if span.meets(hull(piece.low, piece.high))
             ]
             if not span.finite or any(piece.branch is UNDEFINED for piece in near):
                 return unbounded
@@ -89,14 +89,10 @@ def ball_derivatives(formula: Formula, ball: arb, order: int) -> list[arb]:
         return hulls + unbounded[len(hulls) :]
 
 
-def _meets(a: Span, b: Span) -> bool:
-    return bool(a.lo <= b.hi and b.lo <= a.hi)
-
-
 def _survey(expr: Expr, span: Span) -> Survey:
     """The survey of the whole line, unless a survey of the span alone may reach further."""
     found = survey(expr)
-    if abs(span).hi < 1e9 and any(_meets(hull(*doubt[:2]), span) for doubt in found.doubts):
+    if abs(span).hi < 1e9 and any(span.meets(hull(doubt.low, doubt.high)) for doubt in found.doubts):
         low, high = (
             to_fraction(end.floor()) + Fraction(pad, 7) for end, pad in ((span.lo, -1), (span.hi, 8))
         )
@@ -190,10 +186,10 @@ class _Search:
         if not (span.finite and span.lo <= span.hi):
             return False
         places = [value_of(fault.point) for fault in found.faults if fault.kind.breaks(self.order)]
-        if self.order and found.doubts and smooth_parts(self.expr) is None:
-            places += [hull(low, high) for low, high, _ in found.doubts]
-        near = [piece for piece in found.pieces if _meets(hull(piece.low, piece.high), span)]
-        if any(_meets(place, span) for place in places) or any(piece.branch is UNDEFINED for piece in near):
+        if self.order and found.doubts and not decide_a1(Formula(self.expr)).holds:
+            places += [hull(doubt.low, doubt.high) for doubt in found.doubts]
+        near = [piece for piece in found.pieces if span.meets(hull(piece.low, piece.high))]
+        if any(span.meets(place) for place in places) or any(piece.branch is UNDEFINED for piece in near):
             return False
         for place, value in [] if self.order else _join_values(self.expr, near):
             self._floor = max(self._floor, abs(value).hi)

@@ -14,8 +14,19 @@ from flint import arb, fmpq, fmpq_mpoly, fmpq_mpoly_ctx
 
 from backproof.theory.bounds.effort import Undecided, check_time, interruptible
 from backproof.theory.bounds.ranges import range_of, steps
-from backproof.theory.bounds.spans import LINE, NOUGHT, Span
-from backproof.theory.formulas.expression import ONE, PI, VARIABLE, ZERO, Expr, fold, number, rational
+from backproof.theory.bounds.spans import LINE, NOUGHT, Span, split_point, to_fraction
+from backproof.theory.formulas.derivative import derivative
+from backproof.theory.formulas.expression import (
+    ONE,
+    PI,
+    VARIABLE,
+    ZERO,
+    Expr,
+    fold,
+    number,
+    rational,
+    substitute,
+)
 
 Ratio = tuple[fmpq_mpoly, fmpq_mpoly]
 
@@ -88,11 +99,24 @@ def at(root: Expr, point: Expr = VARIABLE) -> Expr:
     return found[root]
 
 
+@lru_cache(maxsize=4096)
+def slope_of(root: Expr) -> Expr | None:
+    """The slope, if the expression is linear as it is written."""
+    for node in steps(root):
+        if not (node.constant or node.op in ("var", "add", "sub", "neg")):
+            factors = node.args[node.op == "div" :] if node.op in ("mul", "div") else ()
+            if not any(factor.constant for factor in factors):
+                return None
+    return at(derivative(root))
+
+
 def sign_of(constant: Expr) -> int:
     if constant.op == "num":
         return int(constant.value.numerator > 0) - int(constant.value.numerator < 0)
     if (sign := accurately(constant).sign) is None:
-        raise Undecided("a number is too near 0 to tell its sign, and no identity shows that it is 0")
+        raise Undecided(
+            "a number is too near 0 to tell its sign, and no identity shows that it is 0", constant
+        )
     return sign
 
 
@@ -123,6 +147,11 @@ def vanishes(root: Expr) -> bool:
 
 
 def _seen_nonzero(root: Expr, precision: int) -> bool:
+    for node in steps(root):
+        if node.op == "unknown" and node.value[1] is None:
+            root = substitute(
+                root, {node: number(to_fraction(split_point(node.value[0].lo, node.value[0].hi)))}
+            )
     with flint.ctx.workprec(precision):
         values = (range_of(root, probe) for probe in (_PROBES[:1] if root.constant else _PROBES))
         return any(value and value.nonzero for value in values)

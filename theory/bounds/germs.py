@@ -18,7 +18,7 @@ from backproof.theory.bounds.effort import Undecided, check_time
 from backproof.theory.bounds.exact import at, make, sign_of, vanishes
 from backproof.theory.bounds.monomials import CONSTANT, Monomial, by_growth, compare, product, quotient
 from backproof.theory.bounds.ranges import comparison, node_range, range_of, steps, value_of
-from backproof.theory.bounds.spans import INF, NOUGHT, UNIT, Span, float_above
+from backproof.theory.bounds.spans import NOUGHT, UNIT, Span, float_above
 from backproof.theory.bounds.taylor import definition
 from backproof.theory.formulas.derivative import derivative
 from backproof.theory.formulas.expression import (
@@ -99,10 +99,8 @@ class Germs:
         return total
 
     def values(self, germ: Germ) -> Span:
-        if not germ or compare(germ[0][0]) <= 0:
-            return self.factor(germ, CONSTANT)
-        least = 1 / monomials.extent(quotient(CONSTANT, germ[0][0]), self.start).hi
-        return self.factor(germ, germ[0][0]) * Span(least, INF)
+        scale = germ[0][0] if germ else CONSTANT
+        return self.factor(germ, scale) * monomials.values(scale, self.start)
 
     def sum(self, terms: Iterable[Term]) -> Germ:
         merged: dict[Monomial, Coefficient] = {}
@@ -136,7 +134,7 @@ class Germs:
     def _node(self, node: Expr, args: list[Any]) -> Germ:
         op = node.op
         if not args:
-            return self.sum([(CONSTANT, node.value[0] if op == "unknown" and not node.value[1] else node)])
+            return self.sum([(CONSTANT, node.value[0] if op == "drifting" else node)])
         if op == "where" and args[0] is not None:
             args = self._where(*args)
         if None in args or op in CONDITIONS - COMPARISONS or op == "either":

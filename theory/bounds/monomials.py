@@ -93,8 +93,14 @@ def extent(small: Monomial, start: int | None) -> Span:
         factor += value_of(exponent) * extent(quotient(logarithm(base), fastest), start)
     if not factor.hi < 0:
         raise Undecided("a decaying term is not yet falling")
-    least = 1 / extent(quotient(CONSTANT, fastest), start).hi
-    return (factor * Span(least, INF)).apply("exp") or UNIT
+    return (factor * values(fastest, start)).apply("exp") or UNIT
+
+
+def values(monomial: Monomial, start: int | None) -> Span:
+    """The values on x ≥ start of any monomial."""
+    if compare(monomial) <= 0:
+        return extent(monomial, start)
+    return Span(1 / extent(quotient(CONSTANT, monomial), start).hi, INF, True)
 
 
 def _extent_of_powers(small: Monomial, start: int) -> Span:

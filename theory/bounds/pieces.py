@@ -25,6 +25,7 @@ class Piece:
     low: Point
     high: Point
     branch: Expr | None
+    obstacle: Expr | None = None  # a constant whose sign was needed to find the branch
 
 
 class _Question(NamedTuple):
@@ -76,8 +77,9 @@ def pieces(expr: Expr, low: Point = None, high: Point = None, most: int = 12) ->
             if len(found) > 40 * most or (branch.about.op == "floor" and floors > 2 * most):
                 raise Undecided("too many pieces")
             parts = _answer(branch.about, a, b, most)
-        except Undecided:
-            parts = [(a, b, None)]
+        except Undecided as reason:
+            found.append(Piece(a, b, None, reason.constant))
+            continue
         for start, end, news in parts:
             if news is None:
                 found.append(Piece(start, end, None))

@@ -24,6 +24,11 @@ def unknown(span: Span, zero_of: Expr | None = None) -> Expr:
     return Expr("unknown", value=(span, zero_of))
 
 
+def drifting(span: Span) -> Expr:
+    """A quantity that stays in a span, but that need not be constant."""
+    return Expr("drifting", value=(span, None))
+
+
 def ranges(root: Expr, over: Span) -> dict[Expr, Span | None]:
     """The range of every node. It is None where the node may be undefined somewhere on the span."""
     found: dict[Expr, Span | None] = {}
@@ -58,7 +63,7 @@ def _leaf(leaf: Expr, precision: int) -> Span:
             return Span.of(leaf.value)
         case "pi":
             return Span.of(arb.pi())
-        case "unknown":
+        case "unknown" | "drifting":
             return leaf.value[0]  # type: ignore[no-any-return]
     return LINE
 

@@ -10,7 +10,7 @@ from flint import arb, fmpq_poly
 
 from backproof.theory.bounds.asymptotics import Approach, settled_sign
 from backproof.theory.bounds.effort import Undecided, check_time
-from backproof.theory.bounds.exact import Algebra, at, make, sign_of, vanishes
+from backproof.theory.bounds.exact import Algebra, at, make, sign_of, slope_of, vanishes
 from backproof.theory.bounds.ranges import range_of, steps, unknown, value_of
 from backproof.theory.bounds.spans import INF, Span, split_point, to_fraction
 from backproof.theory.bounds.taylor import coefficients
@@ -45,11 +45,11 @@ def order(a: Expr, b: Expr) -> int:
     if a.op == b.op == "num":
         return int(a.value > b.value) - int(a.value < b.value)
     for root, other in ((a, b), (b, a)):
-        if root.op == "unknown" and root is not other:
+        if root.op == "unknown" and root.value[1] and root is not other:
             span, function = root.value
             near = value_of(other)
             # A root is the only zero for some way around its span.
-            if (span - near).sign is None and near.hi - near.lo < 2.0**-80 and vanishes(at(function, other)):
+            if span.meets(near) and near.hi - near.lo < 2.0**-80 and vanishes(at(function, other)):
                 slope = range_of(derivative(function), Span(min(span.lo, near.lo), max(span.hi, near.hi)))
                 if slope and slope.sign:
                     return 0
@@ -112,7 +112,7 @@ def zeros(function: Expr, low: Point, high: Point, most: int) -> tuple[Stretch, 
             return _in_order([stretch.low for stretch in found if stretch.low])
         if any(factor.constant for factor in function.args):
             return tuple(found)
-    if (points := _solved(function)) is not None:
+    if (points := solved(function)) is not None:
         return _in_order([point for point in points if inside(point, low, high)])
     return _Search(function, low, high, most).run()
 
@@ -123,10 +123,9 @@ def _in_order(points: list[Expr]) -> tuple[Stretch, ...]:
 
 
 @lru_cache(maxsize=2048)
-def _solved(function: Expr) -> list[Expr] | None:
+def solved(function: Expr) -> list[Expr] | None:
     """All the real zeros of a linear function, or of a rational function with rational coefficients."""
-    slope = at(derivative(function))
-    if slope.constant and all(node.constant or node.op in _LINEAR for node in steps(function)):
+    if slope := slope_of(function):
         return [make("div", make("neg", at(function, ZERO)), slope)] if sign_of(slope) else []
     algebra = Algebra()
     try:
@@ -141,9 +140,6 @@ def _solved(function: Expr) -> list[Expr] | None:
         polynomial = fmpq_poly([by_degree.get(k, 0) for k in range(max(by_degree) + 1)])
         found += _irreducible_zeros(polynomial, algebra.expression(factor))
     return found
-
-
-_LINEAR = frozenset({"var", "add", "sub", "neg", "mul", "div"})
 
 
 def _irreducible_zeros(polynomial: fmpq_poly, expr: Expr) -> list[Expr]:
@@ -236,6 +232,7 @@ class _Search:
 
     def _simple_zero(self, cell: Span, left_sign: int) -> Expr:
         """Interval Newton steps, with bisection while they make no headway."""
+        outer = cell
         for _ in range(200):
             x = split_point(cell.lo, cell.hi)
             step = coefficients(self.function, x, 1)[0] / coefficients(self.function, cell.ball, 2)[1]
@@ -245,14 +242,15 @@ class _Search:
             stalled, cell = not narrower.hi - narrower.lo < (cell.hi - cell.lo) * 0.75, narrower
             if stalled or cell.hi - cell.lo < 2.0**-130:
                 break
-        guesses = (
-            p for p in self._guesses(cell, 10**9) if cell.lo <= value_of(p).hi and value_of(p).lo <= cell.hi
-        )
-        return next((p for p in guesses if vanishes(at(self.function, p))), unknown(cell, self.function))
+        for point in self._guesses(cell, 10**9):
+            place = value_of(point)
+            if outer.lo <= place.lo and place.hi <= outer.hi and place.meets(cell) and self._is_zero(point):
+                return point
+        return unknown(cell, self.function)
 
     def _clear_multiple_zero(self, cell: Span) -> bool:
         for point in self._guesses(cell, 10**4):
-            if (value_of(point) - cell).sign is None and self._is_zero(point):
+            if value_of(point).meets(cell) and self._is_zero(point):
                 sides = [Approach(point, side) for side in (-1, 1)]
                 left, right = (settled_sign(self.function, side) for side in sides)
                 if left and right:
@@ -268,7 +266,7 @@ class _Search:
         """Closed forms that a zero in the cell might have."""
         for node in steps(self.function):
             if node.op in ("add", "sub") and not node.constant and node.size < 16:
-                yield from (point for point in _solved(node) or [] if point.op != "unknown")
+                yield from (point for point in solved(node) or [] if point.op != "unknown")
         for form, inverse in _FORMS:
             image = range_of(inverse, cell)
             if image and abs(image).hi < 2.0**200:
@@ -285,8 +283,13 @@ class _Search:
             else:
                 gaps.append([a, b])
         found = list(_in_order([p for p in self.found if inside(p, self.low, self.high)]))
+        if not gaps:
+            return tuple(found)
+        if any(hull(*zero).hi - hull(*zero).lo > 2.0**-60 for zero in found):
+            # A zero that moves with a parameter cannot be placed among the gaps.
+            return (Stretch(self.low, self.high),)
         for a, b in gaps:
-            found = [s for s in found if not (s.is_zero and (hull(*s) - Span(a, b)).sign is None)]
+            found = [s for s in found if not (s.is_zero and hull(*s).meets(Span(a, b)))]
             found.append(Stretch(self._clamped(a, self.low), self._clamped(b, self.high)))
         return tuple(sorted(found, key=lambda stretch: hull(*stretch).lo))
 

@@ -54,6 +54,9 @@ class Span:
     def middle(self) -> arb:
         return ((self.lo + self.hi) / 2).mid()
 
+    def meets(self, other: Span) -> bool:
+        return bool(self.lo <= other.hi and other.lo <= self.hi)
+
     def __neg__(self) -> Span:
         return Span(-self.hi, -self.lo, self.nonzero)
 

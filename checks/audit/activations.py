@@ -1,0 +1,116 @@
+"""The audit of an activation: (A1), its constants, and which theorems cover it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from backproof.checks.audit.figures import curves, enclosure_text, rounded_up
+from backproof.checks.audit.premises import SUPREMA, activation_premise
+from backproof.checks.exhibits import Table
+from backproof.checks.findings import Finding
+from backproof.theory.assumptions.shape import family
+from backproof.theory.bounds.line import bounds_on_line
+from backproof.theory.bounds.spans import float_above
+from backproof.theory.formulas.formula import Formula
+
+_BOUNDED = ("g_bounded", "dg_bounded", "dg_lipschitz")
+_LABELS = ("sup |g|", "sup |g′|", "Lip g′")
+# What each result asks of g on all of ℝ, beyond (A1).
+_THEOREMS = {
+    "a3_prime": ("(A3′) in place of (A3)", _BOUNDED, "g, g′ and Lip g′ bounded"),
+    "wu_2005": ("Wu et al. 2005", _BOUNDED[2:], "g″ bounded"),
+    "xu_2009": ("Xu et al. 2009", _BOUNDED[1:], "g′ bounded and Lipschitz"),
+}
+_FAULT_NAMES = {"discontinuous": "jump", "derivative-not-lipschitz": "unbounded g″"}
+_ANSWERS = {True: "yes", False: "no", None: "undecided"}
+
+
+def audit_activation(formula: Formula, on: tuple[float, float]) -> Finding:
+    """The finding on (A1), with the bounds on ℝ and the theorems that apply among its evidence."""
+    finding = activation_premise(formula, on)
+    evidence = dict(finding.evidence)
+    if finding.holds:
+        bounds = bounds_on_line(formula)
+        evidence |= {key: bound.bounded for key, bound in zip(_BOUNDED, bounds, strict=True)}
+        uppers = [float_above(bound.upper) if bound.upper.is_finite() else None for bound in bounds]
+        evidence["on_line"] = dict(zip(SUPREMA, uppers, strict=True))
+        evidence["type"] = family(formula)
+        evidence |= {
+            key: _all([evidence[need] for need in needs]) for key, (_, needs, _) in _THEOREMS.items()
+        }
+    peaks = list(evidence.get("attained_at", {}).values())
+    return replace(finding, evidence=evidence, exhibits=curves(formula, on, _faults(evidence), peaks))
+
+
+def _all(answers: list[bool | None]) -> bool | None:
+    return False if False in answers else None if None in answers else True
+
+
+def _faults(evidence: Mapping[str, Any]) -> list[tuple[float, str]]:
+    pairs = zip(evidence.get("at", []), evidence.get("at_reasons", []), strict=True)
+    return [(at, _FAULT_NAMES.get(reason, reason)) for at, reason in pairs]
+
+
+def _on_line(evidence: Mapping[str, Any], order: int) -> str:
+    if (upper := evidence["on_line"][SUPREMA[order]]) is not None:
+        return f"≤ {rounded_up(upper, 5)}"
+    return {True: "bounded", False: "unbounded", None: "undecided"}[evidence[_BOUNDED[order]]]
+
+
+def details(finding: Finding) -> list[Table]:
+    """The constants and the theorems, for one formula that meets (A1)."""
+    evidence = finding.evidence
+    if "on_line" not in evidence:
+        return []
+    interval = "on [{:g}, {:g}]".format(*evidence["on"])
+    constants = [
+        [
+            label,
+            enclosure_text(*evidence[key]),
+            round(evidence["attained_at"][key], 6) + 0.0,
+            _on_line(evidence, order),
+        ]
+        for order, (key, label) in enumerate(zip(SUPREMA, _LABELS, strict=True))
+    ]
+    theorems = [[title, _ANSWERS[evidence[key]], needs] for key, (title, _, needs) in _THEOREMS.items()]
+    return [
+        Table(
+            "Constants",
+            "Each is certified in ball arithmetic. Smaller constants give the lemmas smaller bounds.",
+            ["", interval, "attained at", "on ℝ"],
+            constants,
+        ),
+        Table(
+            "What covers it",
+            "Only the conditions on the activation are compared here. Each result also has its own on the rates.",
+            ["result", "covers it", "asks for"],
+            [
+                ["Wu et al. 2011", "yes", "(A1)"],
+                *theorems,
+                ["type S or P", evidence["type"] or "undecided", "S: bounded and monotone; P: a polynomial"],
+            ],
+        ),
+    ]
+
+
+def comparison(findings: Sequence[Finding], on: tuple[float, float]) -> Table:
+    """A row for each finding on (A1)."""
+    rows = []
+    for finding in findings:
+        evidence = finding.evidence
+        row: list[Any] = [finding.subject, finding.verdict]
+        if "on_line" in evidence:
+            covering = [
+                label for key, label in zip(_THEOREMS, ("A3′", "2005", "2009"), strict=True) if evidence[key]
+            ]
+            kind = [f"type {evidence['type']}"] * (evidence["type"] in ("S", "P"))
+            row += [*(rounded_up(evidence[key][1], 5) for key in SUPREMA), ", ".join(kind + covering) or None]
+        else:
+            places = [f"{kind} at {at:.6g}" for at, kind in _faults(evidence)[:2]]
+            row += [None, None, None, evidence.get("holds_for") or ", ".join(places) or None]
+        rows.append(row)
+    caption = (
+        f"The constants are certified upper bounds on [{on[0]:g}, {on[1]:g}]. The notes say where (A1) fails, "
+        "or else whether (A3′), Wu et al. 2005 and Xu et al. 2009 cover the formula too."
+    )
+    return Table("Side by side", caption, ["formula", "(A1)", *_LABELS, "notes"], rows)

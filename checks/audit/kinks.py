@@ -1,0 +1,97 @@
+"""What a kink does to Lemma 4.4, and a formula without it."""
+
+import math
+import shlex
+from typing import Any
+
+import flint
+import numpy as np
+
+from backproof.checks.audit.figures import rounded_up
+from backproof.checks.exhibits import Listing, Plot, Series
+from backproof.checks.findings import Finding, Verdict
+from backproof.impl.backprop import Backprop
+from backproof.impl.network import Problem
+from backproof.theory.assumptions.activation import decide_a1
+from backproof.theory.assumptions.faults import Fault, Kind
+from backproof.theory.assumptions.smoothing import smoothed
+from backproof.theory.bounds.exact import accurately
+from backproof.theory.bounds.ranges import value_of
+from backproof.theory.bounds.spans import float_above
+from backproof.theory.formulas.arithmetic import mpmath_numbers
+from backproof.theory.formulas.formula import Formula
+
+_RUNGS = 7
+_WIDEST_RANGE = 1e60
+
+
+def kink_findings(formula: Formula, on: tuple[float, float]) -> list[Finding]:
+    """The lemma breaking at the first kink, and a smooth replacement, as far as either is possible."""
+    found = decide_a1(formula)
+    repairable = all(fault.kind in (Kind.KINK, Kind.STEEP) for fault in found.faults)
+    repair = smoothed(formula, found, on) if repairable else None
+    kinks = [fault for fault in found.faults if fault.kind is Kind.KINK]
+    findings = [_broken_lemma(formula, kinks[0], repair.formula if repair else None)] if kinks else []
+    if repair:
+        text, distance = str(repair.formula), float_above(repair.distance)
+        scope = "all of ℝ" if repair.everywhere else f"[{on[0]:g}, {on[1]:g}]"
+        summary = f"{text} meets (A1), and is within {rounded_up(distance)} of the original on {scope}."
+        evidence = {"formula": text, "distance": distance, "on": None if repair.everywhere else list(on)}
+        command = Listing("Audit the replacement", shlex.join(["backproof", "audit", text]))
+        findings.append(Finding("smoothing", formula.name, Verdict.PROVED, summary, evidence, [command]))
+    return findings
+
+
+def _broken_lemma(formula: Formula, kink: Fault, repair: Formula | None) -> Finding:
+    """One unit sees the same sample twice. Its first step, of length η·|slope|, is centred on the kink."""
+    left, right = kink.sides
+    assert left and right
+    slopes = [float(accurately(side).middle) for side in (left, right)]
+    jump, scale = abs(float(accurately(right - left).middle)), max(1.0, *map(abs, slopes), abs(kink.at))
+    claim = "lemma-4.4.kink"
+    if not jump * _WIDEST_RANGE > scale < _WIDEST_RANGE:
+        return Finding(claim, formula.name, Verdict.SKIPPED, "The kink is too slight to show on a network.")
+    side = 1 if abs(slopes[1]) >= abs(slopes[0]) else -1
+    first = math.floor(math.log10(min(jump, 1) / scale**3)) - 1
+    rates = [10.0 ** (first - rung) for rung in range(_RUNGS)]
+    digits = 40 - 3 * (first - _RUNGS)
+    sizes = _residuals(formula, formula, kink, side * slopes[side > 0], side, rates, digits)
+    order = math.log10(sizes[-2] / sizes[-1]) + 2 if min(sizes[-2:]) > 0 else math.nan
+    series = [Series("this formula", rates, sizes, "linked")]
+    if repair:
+        after = _residuals(repair, formula, kink, side * slopes[side > 0], side, rates, digits)
+        series.append(Series("smoothed", rates, after, "linked"))
+    caption = (
+        "Lemma 4.4 needs this to stay bounded as η falls, towards the left. Across a kink it grows as 1/η."
+    )
+    plot = Plot("A cycle that crosses the kink", caption, "η", "‖ρ‖ / η²", series, log_x=True, log_y=True)
+    evidence = {"at": kink.at, "rates": rates, "ratios": sizes, "order": order, "digits": digits}
+    if not abs(order - 1) < 0.05:
+        return Finding(
+            claim, formula.name, Verdict.UNDECIDED, "No network was found that shows it.", evidence
+        )
+    summary = (
+        f"On a unit that crosses {formula.variable} = {kink.at:.6g}, the term that should be O(η²) has order "
+        f"{order:.2f}: ‖ρ‖/η² grows from {sizes[0]:.3g} to {sizes[-1]:.3g} as η falls to {rates[-1]:.0e}."
+    )
+    return Finding(claim, formula.name, Verdict.REFUTED, summary, evidence, [plot], expected=Verdict.REFUTED)
+
+
+def _residuals(
+    g: Formula, original: Formula, kink: Fault, outward: float, side: int, rates: list[float], digits: int
+) -> list[float]:
+    """‖ρ₂‖/η² at each rate. `outward` is the slope away from the kink, on the side where the unit starts."""
+    import mpmath
+
+    sizes = []
+    with mpmath_numbers(digits) as numbers, flint.ctx.workdps(digits):
+        point = mpmath.mpf(tuple(map(int, value_of(kink.point).middle.man_exp())))
+        target: Any = original.evaluate(numbers.array([point]), 0, numbers)[0][0] - math.copysign(1, outward)
+        problem = Problem(np.ones((2, 1)), np.array([target, target]), g, Formula.activation("t"), 1)
+        network = Backprop(problem, numbers)
+        for rate in map(mpmath.mpf, rates):
+            start = numbers.array([1, point + side * rate * abs(outward) / 2])
+            before, after = network.online(start, rate, [0, 1])
+            residual = after - before + network.sample_gradients(start)[1] * rate
+            sizes.append(float(mpmath.sqrt(residual @ residual) / rate**2))
+    return sizes

@@ -1,0 +1,156 @@
+"""`backproof.audit`: does the theory cover an activation, and does its code compute it?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from backproof.checks.audit.activations import audit_activation, comparison, details
+from backproof.checks.audit.parameters import audit_family
+from backproof.checks.findings import Finding, Verdict, counted
+from backproof.checks.progress import progress
+from backproof.readers.arguments import real, whole
+from backproof.readers.parameters import check_used, flattened, read_parameters
+from backproof.reports.report import Report
+from backproof.theory.errors import InputError
+from backproof.theory.formulas.catalogue import ACTIVATIONS
+from backproof.theory.formulas.formula import Formula
+
+_FARTHEST = 1e100
+
+
+def audit(
+    *formulas: Any,
+    on: Sequence[float] = (-4, 4),
+    params: Mapping[str, Any] | None = None,
+    impl: Any = None,
+    derivative: Any = None,
+    dtype: Any = None,
+    catalogue: bool = False,
+    examples: int = 20,
+    seed: int = 0,
+) -> Report:
+    """Decide (A1) for each formula on all of ℝ, and enclose its constants on the interval `on`.
+
+    A formula is text, a catalogue name, a `torch.nn.Module`, or a PyTorch or JAX function. `params` gives
+    each parameter a value, or a range as `(low, high)`. `impl` and `derivative` are code to check against
+    the formula, in each `dtype`. `examples` is the size of the property campaign, and 0 leaves it out.
+    """
+    interval = _interval(on)
+    examples, seed = whole("examples", examples, 0, 100_000), whole("seed", seed, 0, 2**63)
+    values, ranges = read_parameters(params)
+    if formulas or not (catalogue or impl):
+        subjects = [
+            _subject(source, values, impl) for source in flattened(formulas, "mish or 't*sigmoid(t)'")
+        ]
+    else:
+        subjects = [_traced(impl)] if impl else []
+    atlas = [Formula.activation(name, values) for name in ACTIVATIONS] if catalogue else []
+    understood = [*(subject.formula for subject in subjects), *atlas]
+    check_used(values, understood)
+    _check_code_options(subjects, bool(ranges), impl, derivative, dtype)
+
+    def premise(formula: Formula) -> Finding:
+        own = {name: ends for name, ends in ranges.items() if name in formula.parameters}
+        return audit_family(formula, own, interval) if own else audit_activation(formula, interval)
+
+    premises, others = [], []
+    with progress("Auditing", len(subjects) + len(atlas)) as advance:
+        for formula, code, _ in subjects:
+            finding = premise(formula)
+            if code is not None:
+                from backproof.api.implementation import implementation_findings
+
+                others += implementation_findings(formula, code, derivative, _listed(dtype))
+            elif not formula.parameters & ranges.keys():
+                others += _consequences(formula, finding, interval, examples, seed)
+            premises.append(finding if code is None else _for_information(finding))
+            advance(1)
+        for formula in atlas:
+            finding = _for_information(premise(formula))
+            premises.append(replace(finding, exhibits=finding.exhibits[:2]))
+            advance(1)
+    single = len(premises) == 1
+    return Report(
+        f"Audit of {understood[0].name if single else counted(len(premises), 'activation')}",
+        premises + others,
+        headline={"understood as": str(understood[0])} if single else {},
+        exhibits=details(premises[0]) if single else [comparison(premises, interval)],
+        inputs={
+            "formulas": {formula.name: str(formula) for formula in understood},
+            "on": list(interval),
+            "params": {str(name): str(value) for name, value in (params or {}).items()},
+            "examples": examples,
+        },
+        choices=[choice for _, _, choices in subjects for choice in choices],
+        seed=seed,
+    )
+
+
+class _Subject(NamedTuple):
+    """A formula, the code to check against it if there is any, and what was chosen for the user."""
+
+    formula: Formula
+    code: Any
+    choices: Sequence[str] = ()
+
+
+def _subject(source: Any, values: Mapping[str, Any], impl: Any) -> _Subject:
+    if callable(source) and not isinstance(source, Formula):
+        found = _traced(source)
+        return found if impl is None else found._replace(code=impl)
+    return _Subject(Formula.activation(source if isinstance(source, Formula) else str(source), values), impl)
+
+
+def _traced(code: Any) -> _Subject:
+    from backproof.api.implementation import subject_of
+
+    found = subject_of(code)
+    return _Subject(found.formula, found.impl, found.choices)
+
+
+def _check_code_options(
+    subjects: list[_Subject], ranged: bool, impl: Any, derivative: Any, dtype: Any
+) -> None:
+    if impl is not None and (len(subjects) != 1 or ranged):
+        raise InputError(
+            "--impl is checked against one formula. Give just one, with a value for each parameter."
+        )
+    if (derivative is not None or _listed(dtype)) and all(code is None for _, code, _ in subjects):
+        raise InputError(
+            "--derivative and --dtype describe an implementation. Name it with --impl module:function."
+        )
+
+
+def _listed(dtype: Any) -> list[Any] | None:
+    return list(dtype) if isinstance(dtype, list | tuple) else None if dtype is None else [dtype]
+
+
+def _interval(on: Sequence[float]) -> tuple[float, float]:
+    if not hasattr(on, "__len__") or len(on) != 2:
+        raise InputError(f"on is {on!r}. Give two numbers, as in on=(-4, 4).")
+    low, high = (real("An end of --on", end, -_FARTHEST, _FARTHEST) for end in on)
+    if low >= high:
+        raise InputError(
+            f"--on {low:g} {high:g} is not an interval. Give the lower end first, as in --on -4 4."
+        )
+    return low, high
+
+
+def _for_information(finding: Finding) -> Finding:
+    """Where the question is about code, or about the whole catalogue, a kink is shown but fails nothing."""
+    return replace(finding, required=False, expected=Verdict.REFUTED if finding.failed else None)
+
+
+def _consequences(
+    formula: Formula, premise: Finding, on: tuple[float, float], examples: int, seed: int
+) -> list[Finding]:
+    """The lemmas holding on generated networks, or breaking at a kink."""
+    if premise.failed:
+        from backproof.checks.audit.kinks import kink_findings
+
+        return kink_findings(formula, on)
+    if not (premise.holds and examples):
+        return []
+    from backproof.checks.campaign.activation import campaign_with
+
+    return campaign_with(formula, examples=examples, seed=seed)

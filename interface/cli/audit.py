@@ -1,0 +1,53 @@
+"""`backproof audit`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from backproof.readers.arguments import assignments
+
+
+def audit(
+    formulas: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="FORMULA...", help="A formula such as 't*sigmoid(t)', or a name such as mish."
+        ),
+    ] = None,
+    on: Annotated[
+        tuple[float, float], typer.Option(metavar="LO HI", help="Where the constants are enclosed.")
+    ] = (-4.0, 4.0),
+    param: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE|NAME=LO..HI", help="Give a parameter a value, or a range to examine."
+        ),
+    ] = None,
+    impl: Annotated[
+        str | None, typer.Option(metavar="MODULE:FUNCTION", help="Code to check against the formula.")
+    ] = None,
+    derivative: Annotated[
+        str | None, typer.Option(metavar="MODULE:FUNCTION", help="That code's hand-written derivative.")
+    ] = None,
+    dtype: Annotated[
+        list[str] | None,
+        typer.Option(metavar="float16|bfloat16|float32|float64", help="A precision to check the code in."),
+    ] = None,
+    catalogue: Annotated[bool, typer.Option("--catalogue", help="Audit every named activation.")] = False,
+    examples: Annotated[int, typer.Option(metavar="N", help="Cases in the campaign; 0 leaves it out.")] = 20,
+    seed: Annotated[int, typer.Option(metavar="S", help="The campaign's seed.")] = 0,
+) -> Any:
+    """Decide whether an activation meets (A1), with a proof or a witness, and certify its constants."""
+    from backproof.api import audit as api
+
+    return api.audit(
+        *formulas or [],
+        on=on,
+        params=assignments(param, "--param", "alpha=1.5"),
+        impl=impl,
+        derivative=derivative,
+        dtype=dtype,
+        catalogue=catalogue,
+        examples=examples,
+        seed=seed,
+    )

@@ -1,0 +1,72 @@
+"""The formulas of an audit, and their named parameters: values, and ranges such as 0.5..2."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from backproof.theory.bounds.effort import Undecided, effort
+from backproof.theory.bounds.pieces import UNDEFINED, value_at
+from backproof.theory.bounds.roots import order
+from backproof.theory.errors import InputError
+from backproof.theory.formulas.expression import ZERO, Expr
+from backproof.theory.formulas.formula import Formula
+
+MOST_FORMULAS, MOST_RANGES = 500, 3
+
+
+def flattened(formulas: Iterable[Any], example: str) -> list[Any]:
+    """Formulas may be given one by one, or in a list."""
+    sources = [each for given in formulas for each in (given if isinstance(given, list | tuple) else [given])]
+    if not 0 < len(sources) <= MOST_FORMULAS:
+        raise InputError(f"Give from 1 to {MOST_FORMULAS} formulas, such as {example}.")
+    return sources
+
+
+def read_parameters(params: Mapping[str, Any] | None) -> tuple[dict[str, Expr], dict[str, tuple[Expr, Expr]]]:
+    """What to parse formulas with, in which a parameter that has a range is left open; and the ranges."""
+    if not isinstance(params, Mapping | None):
+        raise InputError(f"params is {params!r}. Give a dict, as in params={{'alpha': 1.5}}.")
+    values, ranges = {}, {}
+    for typed, given in (params or {}).items():
+        name = str(typed).lower()
+        ends = given if isinstance(given, tuple | list) else str(given).split("..")
+        if len(ends) not in (1, 2):
+            raise InputError(f"The parameter {name} is {given!r}. Give a number, or a range such as 0.5..2.")
+        low, high = _constant(name, ends[0]), _constant(name, ends[-1])
+        if len(ends) == 2 and not _rising(low, high):
+            raise InputError(f"The range of {name} is empty or a single value. Write the lower end first.")
+        values[name] = low if len(ends) == 1 else Expr("param", value=name)
+        ranges |= {name: (low, high)} if len(ends) == 2 else {}
+    if len(ranges) > MOST_RANGES:
+        raise InputError(
+            f"{len(ranges)} parameters have ranges, and the limit is {MOST_RANGES}. Fix the others."
+        )
+    return values, ranges
+
+
+def check_used(names: Iterable[str], formulas: Iterable[Formula]) -> None:
+    used = {name for formula in formulas for name in formula.parameters}
+    if unused := [name for name in names if name not in used]:
+        raise InputError(
+            f"No formula has a parameter named {unused[0]}. Check its spelling, or leave it out."
+        )
+
+
+def _constant(name: str, given: Any) -> Expr:
+    problem = InputError(f"The parameter {name} is {given!r}, which is not a number. Write {name}=1.5.")
+    try:
+        formula = Formula.activation(str(given))
+        with effort():
+            value = value_at(formula.lowered, ZERO) if formula.expr.constant else UNDEFINED
+    except (InputError, Undecided):
+        raise problem from None
+    if value is UNDEFINED:
+        raise problem
+    return value
+
+
+def _rising(low: Expr, high: Expr) -> bool:
+    try:
+        with effort():
+            return order(low, high) < 0
+    except Undecided:
+        return False
