@@ -22,6 +22,7 @@ JAX = """celu elu gelu hard_sigmoid hard_silu hard_tanh identity leaky_relu log1
 
 ACTIVATIONS = {
     **{f"torch.nn.functional.{name}": getattr(F, name) for name in TORCH.split()},
+    "torch.nn.functional.celu(alpha=0.1)": partial(F.celu, alpha=0.1),
     "torch.nn.functional.gelu(approximate='tanh')": partial(F.gelu, approximate="tanh"),
     "torch.nn.functional.prelu(weight=0.25)": lambda x: F.prelu(x, torch.tensor([0.25], dtype=x.dtype)),
     "torch.nn.functional.threshold(0.1, 20)": partial(F.threshold, threshold=0.1, value=20),

@@ -52,10 +52,7 @@ def sweep(judge: Judge, call: Call, points: Array, truth: Array, sharp: Array) -
         points = around(samples.points, _worst_places(samples.excess, judge.dtype.tolerance), judge.dtype)
         anchors = np.arange(len(points)) % 32 == 0
         more = _tried(judge, call, points, *screen(judge.formula, points, anchors, judge.dtype))
-        places = np.searchsorted(samples.points, more.samples.points)
-        samples = Samples(
-            *(np.insert(a, places, b, axis=-1) for a, b in zip(samples, more.samples, strict=True))
-        )
+        samples = _merged(samples, more.samples)
         crash = more.crash
     return Sweep(judge, call, samples, first.habits, crash)
 
@@ -63,6 +60,13 @@ def sweep(judge: Judge, call: Call, points: Array, truth: Array, sharp: Array) -
 def edges(mask: Array) -> Array:
     """The first and last place of each run of true values."""
     return np.flatnonzero(mask & ~(np.r_[False, mask[:-1]] & np.r_[mask[1:], False]))
+
+
+def _merged(old: Samples, new: Samples) -> Samples:
+    order = np.argsort(np.r_[old.points, new.points], kind="stable")
+    return Samples(
+        *(np.concatenate(pair, axis=-1).take(order, axis=-1) for pair in zip(old, new, strict=True))
+    )
 
 
 def _worst_places(excess: Array, tolerance: float) -> Array:
@@ -92,7 +96,7 @@ def _tried(judge: Judge, call: Call, points: Array, truth: Array, sharp: Array) 
         output, kept = outcome(last), np.sort(kept[:last])
         if isinstance(output, KernelError):
             output, kept = Output(np.empty(0)), kept[:0]
-    points, truth, got = points[kept], truth[:, kept], judge.dtype.round(output.values)
+    points, truth, got = points[kept], truth.take(kept, axis=1), judge.dtype.round(output.values)
     samples = Samples(points, truth, sharp[kept], got, judge.excess(points, truth, got))
     return Sweep(judge, call, samples, output.habits, crash)
 
