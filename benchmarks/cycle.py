@@ -57,7 +57,11 @@ def jax_time(X, y, units, cycles):
     @jax.jit
     def run(X, y, u, V, rates, orders):
         body = partial(cycle, xp, jax.lax.scan, tanh_in(xp), X, y)
-        return jax.lax.scan(lambda state, row: body(state, *row), (u, V, forward(xp, tanh_in(xp), X, y, u, V)), (rates, orders))
+        return jax.lax.scan(
+            lambda state, row: body(state, *row),
+            (u, V, forward(xp, tanh_in(xp), X, y, u, V)),
+            (rates, orders),
+        )
 
     arguments = [*map(xp.asarray, (X, y, *inputs_for(X, units, cycles)))]
     jax.block_until_ready(run(*arguments))
@@ -78,7 +82,9 @@ def eager_time(xp, X, y, units):
 
 def main():
     sizes = [tuple(map(int, text.split(","))) for text in sys.argv[1:] if "," in text] or SIZES
-    print("| network | J | backproof | JAX | JAX ÷ backproof | NumPy | PyTorch |\n|---|---|---|---|---|---|---|")
+    print(
+        "| network | J | backproof | JAX | JAX ÷ backproof | NumPy | PyTorch |\n|---|---|---|---|---|---|---|"
+    )
     for inputs, units, samples in sizes:
         random = np.random.default_rng(0)
         X = random.normal(size=(samples, inputs))
@@ -90,7 +96,14 @@ def main():
             import torch
 
             eager = [f"{eager_time(xp, X, y, units) * 1e6:,.0f}" for xp in (np, torch)]
-        cells = [f"{inputs}-{units}-1", f"{samples:,}", f"{ours * 1e6:,.1f}", f"{theirs * 1e6:,.1f}", f"{theirs / ours:.1f}", *eager]
+        cells = [
+            f"{inputs}-{units}-1",
+            f"{samples:,}",
+            f"{ours * 1e6:,.1f}",
+            f"{theirs * 1e6:,.1f}",
+            f"{theirs / ours:.1f}",
+            *eager,
+        ]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

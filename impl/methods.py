@@ -7,7 +7,7 @@ import numpy as np
 from backproof.theory.formulas.arithmetic import Array
 
 # Orders are drawn for this many steps at a time, so that any cycle's order can be had without those before.
-_STEPS_PER_DRAW = 1 << 13
+_STEPS_PER_DRAW = 1 << 14
 
 
 class Method(StrEnum):
@@ -27,4 +27,9 @@ def draw_orders(method: Method, seed: int, samples: int, first: int, count: int)
         for draw in range(first // cycles, -(-(first + count) // cycles))
     ]
     uniform = np.concatenate(draws)[first % cycles :]
-    return uniform.argsort(axis=1) if method == Method.SHUFFLED else (uniform * samples).astype(np.int64)
+    if method == Method.RANDOM:
+        return (uniform * samples).astype(np.int64)
+    from backproof.impl.kernel.shuffle import shuffle
+
+    shuffle(uniform, orders := np.empty(uniform.shape, np.int64))
+    return orders

@@ -53,7 +53,7 @@ class Problem:
             V[:, self.width - self.hidden_bias :] = 0
         return decay
 
-    def on(self, rows: Array) -> "Problem":
+    def on(self, rows: Array | slice) -> "Problem":
         """The same network on these samples, in this order."""
         return replace(self, inputs=self.inputs[rows], targets=self.targets[rows])
 

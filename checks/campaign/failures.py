@@ -25,9 +25,7 @@ class Failures:
     replay_flags: Sequence[str] = ()
     _examined: dict[str, Examined] = field(default_factory=dict)
 
-    def confirmed(
-        self, suspects: Mapping[str, Extreme], *, shrinking: bool
-    ) -> dict[str, Finding]:
+    def confirmed(self, suspects: Mapping[str, Extreme], *, shrinking: bool) -> dict[str, Finding]:
         """For each suspected claim that mpmath refutes, the finding on the smallest case that does it."""
         if not suspects:
             return {}

@@ -81,12 +81,25 @@ class Shard:
         """Returns how tight the case is, for steering. With one sample, bounds are tight by their nature."""
         case, results = labelled.case, {}
         # Two findings on one claim are (A1) for g and for f, of which the worse is kept.
-        for finding in () if examined.left_ball else sorted(examined.findings, key=lambda f: (is_suspect(f), not f.holds)):
+        for finding in (
+            ()
+            if examined.left_ball
+            else sorted(examined.findings, key=lambda f: (is_suspect(f), not f.holds))
+        ):
             claim, rank, evidence = finding.claim, (is_suspect(finding), severity(finding)), finding.evidence
-            results[claim] = Result(finding.verdict, rank[0], evidence.get("slack"), evidence.get("cycles", 0))
-            if (rank[0] or finding.holds) and (claim not in self.extremes or rank > self.extremes[claim].rank):
+            results[claim] = Result(
+                finding.verdict, rank[0], evidence.get("slack"), evidence.get("cycles", 0)
+            )
+            if (rank[0] or finding.holds) and (
+                claim not in self.extremes or rank > self.extremes[claim].rank
+            ):
                 self.extremes[claim] = Extreme(rank, case, finding, seed)
-        size = case.problem.width - case.problem.hidden_bias, case.problem.hidden, case.problem.samples, case.cycles
+        size = (
+            case.problem.width - case.problem.hidden_bias,
+            case.problem.hidden,
+            case.problem.samples,
+            case.cycles,
+        )
         self.outcomes.append(Outcome(key, f"{case.g}; {case.f}", labelled.labels, size, results))
         slacks = [results[claim].slack for claim in STEERED if claim in results and case.problem.samples > 1]
         return sum((1 / slack for slack in slacks if slack), 0.0)
@@ -153,7 +166,9 @@ def _seed(plan: Plan, number: int, burst: int) -> int:
     return int(np.random.SeedSequence([number, burst, plan.seed]).generate_state(1)[0])
 
 
-def _explore(plan: Plan, seed: int, visit: Callable[[Labelled], None], examples: int, phases: list[Phase]) -> None:
+def _explore(
+    plan: Plan, seed: int, visit: Callable[[Labelled], None], examples: int, phases: list[Phase]
+) -> None:
     own = plan.trainer is None
     strategy = labelled_cases(
         g=plan.g,

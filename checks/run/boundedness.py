@@ -13,7 +13,8 @@ from backproof.impl.backprop import Backprop
 from backproof.impl.kernel import rows as at
 from backproof.impl.methods import Method
 from backproof.impl.training import stretch
-from backproof.theory.bounds.constants import constants, upper_float
+from backproof.theory.bounds.constants import constants
+from backproof.theory.bounds.spans import float_above
 from backproof.theory.formulas.arithmetic import mpmath_numbers
 
 # Growth by this factor is no evidence of a bound, although the run is finite.
@@ -38,7 +39,7 @@ def bounded_weights(run: Sweep, *, rates_proved: bool) -> Finding:
         and rates_proved
         and run.effort.tight_constants
     ):
-        from backproof.theory.assumptions.positivity import sup_rate
+        from backproof.theory.assumptions.supremum import sup_rate
         from backproof.theory.bounds.penalty import weight_bound
 
         # A batch step is the mean of J online steps at J times the rate.
@@ -48,14 +49,14 @@ def bounded_weights(run: Sweep, *, rates_proved: bool) -> Finding:
             summary += f" The penalty proves no bound, as {proof}."
         elif proof.w * (1 + 1e-9) > largest:
             bounds = {
-                "bound": upper_float(proof.w),
-                "bound_u": upper_float(proof.u),
-                "bound_V": upper_float(proof.V),
+                "bound": float_above(proof.w),
+                "bound_u": float_above(proof.u),
+                "bound_V": float_above(proof.V),
             }
             summary = f"The penalty keeps ‖w‖ within {bounds['bound'] * 1.001:.4g} for ever. The run reached {largest:.4g}."
             return Finding("A3", run.subject, Verdict.PROVED, summary, evidence | bounds)
         else:
-            summary = f"‖w‖ reached {largest:.4g}, past the bound of {upper_float(proof.w):.4g} that the penalty should give."
+            summary = f"‖w‖ reached {largest:.4g}, past the bound of {float_above(proof.w):.4g} that the penalty should give."
             return Finding("A3", run.subject, Verdict.UNDECIDED, summary, evidence, required=True)
     return Finding("A3", run.subject, Verdict.OBSERVED, summary, evidence)
 

@@ -1,8 +1,11 @@
 """How much work the checks of a run may take. Budgets count operations, so results do not depend on load."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from backproof.impl.network import Problem
+from backproof.theory.formulas.arithmetic import Arithmetic, arb_numbers, mpmath_numbers
 
 
 @dataclass(frozen=True)
@@ -11,6 +14,8 @@ class Effort:
     # Cycles to rerun in mpmath; None for as many as `rerun_work` allows.
     rerun_cycles: int | None = None
     rerun_work: float = 1.5e5
+    # What the rerun computes in. The step that decides the verdict is in mpmath regardless.
+    rerun_numbers: Callable[[int], AbstractContextManager[Arithmetic]] = mpmath_numbers
     gradient_work: float = 6e3
     ladder_work: float = 4e4
     # For measuring ψ after every step, which takes J passes over the data in each cycle.
@@ -29,7 +34,7 @@ THOROUGH = Effort()
 BRISK = Effort(
     rerun_work=0,
     gradient_work=0,
-    full_psi_work=4e7,
+    rerun_numbers=arb_numbers,
     checkpoints=1,
     probes=1,
     table_bits=5,

@@ -103,7 +103,10 @@ def judge(run: Sweep, claim: str, factors: Mapping[str, float], *, confirm: bool
     main = 0 if claim == "lemma-4.4.local" and run.case.problem.samples == 1 else -1
     resolved = parts[main].resolved
     with np.errstate(all="ignore"):
-        slacks = [median(part.slacks(rows)) if run.effort.illustrate or part is parts[main] else None for part in parts]
+        slacks = [
+            median(part.slacks(rows)) if run.effort.illustrate or part is parts[main] else None
+            for part in parts
+        ]
         evidence: dict[str, Any] = {
             "slack": slacks[main],
             "slack_of": parts[main].inequality.observed,
@@ -111,9 +114,7 @@ def judge(run: Sweep, claim: str, factors: Mapping[str, float], *, confirm: bool
             "unresolved_cycles": tally.cycles - resolved,
             "broken_cycles": int(max(tally.broken[part.inequality.place] for part in parts)),
         }
-        tightest = max(
-            parts, key=lambda part: tally.scores[part.inequality.place] / (part.factor or 1)
-        )
+        tightest = max(parts, key=lambda part: tally.scores[part.inequality.place] / (part.factor or 1))
         if worst := tally.worst.get(tightest.inequality.place):
             evidence["worst"] = tightest.witness(worst.cycle, worst.row)
         verdict, summary = _verdict(parts, evidence, confirm)
@@ -194,7 +195,9 @@ def _exhibits(parts: list[Measured], slacks: list[float | None]) -> list[Exhibit
     for part, slack in zip(parts, slacks, strict=True):
         worst = tally.worst[part.inequality.place]
         found = part.witness(worst.cycle, worst.row)
-        row = [slack, found["slack"],
+        row = [
+            slack,
+            found["slack"],
             found["cycle"],
             found["observed"],
             found["bound"],

@@ -12,7 +12,8 @@ from backproof.checks.run.inequalities import judge
 from backproof.checks.run.sweep import Sweep
 from backproof.impl.kernel import rows as at
 from backproof.impl.methods import Method
-from backproof.theory.bounds.constants import Constants, constants, tabulated, upper_float
+from backproof.theory.bounds.constants import Constants, constants, tabulated
+from backproof.theory.bounds.spans import float_above
 from backproof.theory.claims import LEMMAS
 
 
@@ -22,7 +23,7 @@ def largest_weights(run: Sweep, column: int = at.WEIGHTS) -> float:
 
 
 def factors(values: Constants) -> dict[str, float]:
-    return {name: upper_float(value) for name, value in values._asdict().items()}
+    return {name: float_above(value) for name, value in values._asdict().items()}
 
 
 def shown(values: Constants) -> dict[str, Any]:
@@ -41,7 +42,9 @@ def lemma_findings(run: Sweep, *, rerun: bool, confirm: bool = True) -> list[Fin
     found = {}
     for claim in ("lemma-4.4.paper", "lemma-4.4.local", "lemma-4.5.paper", "lemma-4.5.local", "equation-66"):
         if method != Method.BATCH or "4.4" not in claim:
-            found[claim] = judge(run, claim, bounds, confirm=confirm and (method != Method.RANDOM or "4.5" not in claim))
+            found[claim] = judge(
+                run, claim, bounds, confirm=confirm and (method != Method.RANDOM or "4.5" not in claim)
+            )
     if rerun:
         found |= {finding.claim: finding for finding in exact_findings(run, confirm=confirm)}
     for claim in LEMMAS:

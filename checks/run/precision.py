@@ -37,10 +37,13 @@ def precision_finding(run: Sweep) -> Finding:
     case, digits = _affordable(run), run.effort.digits
     kept: dict[int, float] = {}
     parted, steepest, jump, earlier = None, None, -np.inf, 0.0
-    with mpmath_numbers(digits) as numbers, progress(f"Rerunning at {digits} digits", case.cycles) as advance:
+    with (
+        run.effort.rerun_numbers(digits) as numbers,
+        progress(f"Rerunning at {digits} digits", case.cycles) as advance,
+    ):
         backprop, weights = Backprop(case.problem, numbers), numbers.array(case.start)
         for step in _compiled_steps(case, run):
-            weights = _advance(backprop, weights, step, numbers)
+            weights = backprop.step(weights, numbers.array([step.rate]), step.rows)
             precise = weights.astype(float)
             gap = float(np.abs(step.after - precise).max())
             agree = float(
@@ -54,12 +57,14 @@ def precision_finding(run: Sweep) -> Finding:
                 parted = step.cycle
             advance(step.cycle not in kept)
             kept[step.cycle], earlier = min(agree, kept.get(step.cycle, agree)), gap
-        if steepest is None:
-            return Finding(
-                "precision", run.subject, Verdict.UNDECIDED, "The weights are not finite after one step."
-            )
-        # Errors that are merely amplified do not show in a single step from the same weights.
-        alone = _advance(backprop, numbers.array(steepest.before), steepest, numbers)
+    if steepest is None:
+        return Finding(
+            "precision", run.subject, Verdict.UNDECIDED, "The weights are not finite after one step."
+        )
+    # Errors that are merely amplified do not show in a single step from the same weights.
+    with mpmath_numbers(digits) as numbers:
+        single = Backprop(case.problem.on(steepest.rows), numbers)
+        alone = single.step(numbers.array(steepest.before), numbers.array([steepest.rate]))
         slip = float(np.abs((alone - steepest.after).astype(float)).max())
 
     allowed, least = float(run.tally.peaks[at.column(at.PAPER_R, at.ALLOWANCE)]), min(kept.values())
@@ -126,10 +131,6 @@ def _compiled_steps(case: Case, run: Sweep) -> Iterator[_Step]:
         for row, after in zip(rows, compiled.path(weights, rates, orders), strict=True):
             yield _Step(cycle, row, rates[0], weights, after)
             weights = after
-
-
-def _advance(backprop: Backprop, weights: Array, step: _Step, numbers: Arithmetic) -> Array:
-    return backprop.step(weights, numbers.array([step.rate]), step.rows)
 
 
 def _plot(kept: dict[int, float]) -> Plot:

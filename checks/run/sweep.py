@@ -26,7 +26,7 @@ _STRETCH_WORK = 1.2e7
 _STRETCH_CYCLES = 4, 4096
 _PATH_NUMBERS = 1 << 19
 _MOST_THREADS = 4
-# Threads together hold at most this many values of the hidden layer, at 48 bytes each.
+# Threads together hold at most this many values of the hidden layer, at 56 bytes each.
 _SHARED_UNITS = 1.5e7
 
 Measured = tuple[Stretch, Array, Array]

@@ -10,37 +10,40 @@ from backproof.impl.kernel.ball import farthest_miss, sups
 from backproof.impl.kernel.compiler import inlined
 from backproof.impl.kernel.lanes import WIDTH, fma, item, load, maximum, splat, total
 from backproof.impl.kernel.layout import Net, Point
-from backproof.impl.kernel.passes import project
 from backproof.impl.kernel.workspace import Forms, Workspace
 from backproof.theory.bounds.cells import Cells
+from backproof.theory.formulas.arithmetic import Array
 
 
 @inlined
 def prepare_form(
-    net: Net, g: Cells, work: Workspace, here: Point, there: Point, j: int, slot: int, closing: bool
+    net: Net,
+    g: Cells,
+    work: Workspace,
+    here: Point,
+    weights: Array,
+    new_z: Array,
+    first: int,
+    j: int,
+    slot: int,
+    closing: bool,
 ) -> None:
-    """The hidden layer's part of a form, where D = w_k − w_0. A is D in the `closing` sum, else ∇E(w_0)."""
-    p, direction = net.width, work.moved if closing else here.gradient
-    along, across = load(direction, len(direction) - WIDTH), load(work.moved, len(direction) - WIDTH)
+    """The hidden layer's part of a form, where D = `weights` − w_0. A is D in the `closing` sum, else ∇E(w_0).
+
+    The sample's pre-activations at `weights` are in `new_z`, from `first` on.
+    """
+    p, last = net.width, len(weights) - WIDTH
+    across = load(weights, last) - load(work.start, last)
+    along = across if closing else load(here.gradient, last)
     bend_along = bend_across = centre = radius = splat(0.0)
     for i in range(0, net.units, WIDTH):
-        row, unit = i * (p + 1), j * net.units + i
-        z = load(here.z, unit)
-        if closing:
-            y = h = load(there.z, unit) - z
-        else:
-            y, h = (
-                project(direction, row, net.inputs, j * p, p),
-                project(work.moved, row, net.inputs, j * p, p),
-            )
-        u, a, d = (
-            load(work.start, row + WIDTH * p),
-            load(direction, row + WIDTH * p),
-            load(work.moved, row + WIDTH * p),
-        )
+        at, unit = i * (p + 1) + WIDTH * p, j * net.units + i
+        z, u = load(here.z, unit), load(work.start, at)
+        h, d = load(new_z, first + i) - z, load(weights, at) - u
+        y, a = (h, d) if closing else (load(work.along, unit), load(here.gradient, at))
         G, dG = load(here.G, unit), load(here.dG, unit)
         along, across = fma(a, G, fma(u * dG, y, along)), fma(d, G, fma(u * dG, h, across))
-        _, slope, up, down = sups(g, z, z + h)
+        _, slope, up, down = sups(g, z, load(new_z, first + i))
         curvature = maximum(up, down)
         ah, dy, yh, curved = abs(a * h), abs(d * y), abs(y * h), (abs(u) + abs(d)) * curvature
         bend_along = fma(slope, ah + dy, fma(curved, yh, bend_along))

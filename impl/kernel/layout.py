@@ -24,12 +24,12 @@ class Net(NamedTuple):
     live: Array  # 1 for a unit, 0 for padding
     bias_lane: Array  # `bias`, then three zeros
     decay: Array  # λ for each packed weight
-    scratch: Array  # a number for each unit
     samples: int
     width: int
     hidden: int
     units: int  # with the padding
-    capacity: int
+    capacity: int  # points that a machine takes at a time
+    batch: int  # samples whose units fit in that
     bias: float  # 1 with an output bias, else 0
     penalty: float
     g: Machine
@@ -37,7 +37,7 @@ class Net(NamedTuple):
 
 
 class Point(NamedTuple):
-    """The network at one set of weights, on every sample. The first three are J × units, flat."""
+    """The network at one set of weights, on every sample. The first three are J × units, padded and flat."""
 
     z: Array
     G: Array
@@ -86,12 +86,12 @@ class Layout:
             (np.arange(self.units) < problem.hidden).astype(float),
             np.eye(1, WIDTH).ravel() * problem.output_bias,
             self.pack(problem.decay),
-            aligned(self.units),
             problem.samples,
             problem.width,
             problem.hidden,
             self.units,
             capacity,
+            capacity // self.units,
             float(problem.output_bias),
             float(problem.penalty),
             machine(problem.g, capacity),
@@ -99,5 +99,5 @@ class Layout:
         )
 
     def point(self) -> Point:
-        sizes = 3 * [self.problem.samples * self.units] + 3 * [self.slots] + [self.size]
+        sizes = 3 * [self.slots * self.units] + 3 * [self.slots] + [self.size]
         return Point(*map(aligned, sizes))

@@ -7,7 +7,7 @@ from backproof.impl.kernel import rows as at
 from backproof.impl.kernel.ball import bound_hidden, bound_output
 from backproof.impl.kernel.compiler import entry, inlined
 from backproof.impl.kernel.forms import prepare_form, sum_forms
-from backproof.impl.kernel.lanes import WIDTH, item, largest, load, splat, store
+from backproof.impl.kernel.lanes import WIDTH, item, largest, splat, store
 from backproof.impl.kernel.layout import Net, Point
 from backproof.impl.kernel.observed import (
     distance,
@@ -17,7 +17,7 @@ from backproof.impl.kernel.observed import (
     observe_step,
     penalty_inner,
 )
-from backproof.impl.kernel.passes import add_scaled, hidden_pass, step, survey
+from backproof.impl.kernel.passes import ALL, combine, copy, preactivate, project, survey
 from backproof.impl.kernel.rows import record, tighter
 from backproof.impl.kernel.workspace import Workspace
 from backproof.theory.bounds.cells import Cells
@@ -52,12 +52,12 @@ def measure(
     """
     steps, samples = max(orders.shape[1], 1), work.samples
     batch = orders.shape[1] == 0
-    survey(net, weights, here)
+    given = batch or len(path) > 0
+    survey(net, weights, here, ALL)
     for m in range(len(rates)):
         rate = rates[m]
-        for i in range(0, len(weights), WIDTH):
-            store(work.start, i, load(weights, i))
-            store(work.moved, i, splat(0.0))
+        copy(work.start, weights, 0)
+        project(net.inputs, here.gradient, work.along, net.samples, net.width, net.units)
         for j in range(0, len(samples.shift), WIDTH):
             store(samples.shift, j, splat(0.0))
         zero = rate * 0.0
@@ -67,29 +67,26 @@ def measure(
 
         for k in range(steps):
             j = 0 if batch else orders[m, k]
-            prepare_form(net, g, work, here, there, j, k, False)
-            pull += penalty_inner(net, here.gradient, work.moved)
+            preactivate(net, weights, j)
+            prepare_form(net, g, work, here, weights, net.g.registers, 0, j, k, not ALL)
+            if net.penalty:
+                combine(work.moved, weights, -1.0, work.start)
+                pull += penalty_inner(net, here.gradient, work.moved)
             if len(path):
-                for i in range(0, len(weights), WIDTH):
-                    store(weights, i, load(path, (m * steps + k) * len(weights) + i))
+                copy(work.ahead, path, (m * steps + k) * len(weights))
             elif batch:
-                add_scaled(weights, -rate, here.gradient)
-            else:
-                step(net, weights, j, rate)
-            peaks = observe_step(net, work, here, weights, j, k, rate, peaks)
+                combine(work.ahead, weights, -rate, here.gradient)
+            peaks = observe_step(net, work, here, weights, given, j, k, rate, peaks)
             radius = max(radius, item(work.steps.moved, k))
-            if k == steps - 1:
-                survey(net, weights, there)
-            elif m < full_cycles:
-                hidden_pass(net, weights, there)
-            else:
-                continue
-            sizes = observe_shifts(net, samples, here, there, item(work.steps.moved, k), floor)
-            G, psi = max(G, sizes[0]), max(psi, sizes[1])
+            if k == steps - 1 or m < full_cycles:
+                survey(net, weights, there, k == steps - 1)
+                sizes = observe_shifts(net, samples, here, there, item(work.steps.moved, k), floor)
+                G, psi = max(G, sizes[0]), max(psi, sizes[1])
 
+        combine(work.moved, weights, -1.0, work.start)
         online = (zero, zero) if batch else sum_forms(f, work.forms, pull)
         for j in range(net.samples):
-            prepare_form(net, g, work, here, there, j, j, True)
+            prepare_form(net, g, work, here, weights, there.z, j * net.units, j, j, ALL)
         closing = sum_forms(f, work.forms, net.samples * penalty_inner(net, work.moved, work.moved))
         bounds = rate * online[0] + closing[0] / 2, rate * online[1] + closing[1] / 2
 
@@ -189,7 +186,7 @@ def _record_error(
     N, blur = sqrt(inner(here.gradient, here.gradient)), own_eps * gradient_noise + _UNDERFLOW
     delta = change + rate * N * N
     moved = sqrt(inner(work.moved, work.moved))
-    allowance = (N + blur + L * (moved + drift)) * drift + blur * (rate * (3 * N + blur) + moved)
+    allowance = (N + blur + L * (moved + rate * N + drift)) * drift + blur * (rate * (3 * N + blur) + moved)
     allowance += own_eps * (
         2 * error_noise + (net.samples + len(weights)) * (terms + bounds[1] + rate * N * N)
     )

@@ -6,6 +6,7 @@ from typing import Any
 from backproof.impl.kernel.compiler import inlined
 from backproof.impl.kernel.lanes import WIDTH, fma, item, load, maximum, splat, store, total
 from backproof.impl.kernel.layout import Net, Point
+from backproof.impl.kernel.passes import output_push, unit_pushes, updated
 from backproof.impl.kernel.workspace import Samples, Workspace
 from backproof.theory.formulas.arithmetic import Array
 
@@ -34,15 +35,24 @@ def penalty_inner(net: Net, a: Array, b: Array) -> Any:
 
 
 @inlined
-def _add_row(
-    net: Net, work: Workspace, weights: Array, at: int, slope: Lanes, rate: Any, sums: Squares
+def _move_row(
+    net: Net,
+    work: Workspace,
+    weights: Array,
+    at: int,
+    given: bool,
+    push: Lanes,
+    slope: Lanes,
+    x: Any,
+    rate: Any,
+    sums: Squares,
 ) -> Squares:
-    new, old = load(weights, at), load(work.start, at)
-    if net.penalty:
-        slope = fma(load(net.decay, at), old, slope)
-    moved = new - old
-    remainder = fma(slope, rate, moved - load(work.moved, at))
-    store(work.moved, at, moved)
+    """`push` times x is the trainer's step for this row, and `slope` times x its part of ∇e_k(w_0)."""
+    new = load(work.ahead, at) if given else updated(net, weights, at, push, x, rate)
+    start = load(work.start, at)
+    slope = fma(slope, x, load(net.decay, at) * start) if net.penalty else slope * x
+    moved, remainder = new - start, fma(slope, rate, new - load(weights, at))
+    store(weights, at, new)
     return (
         fma(moved, moved, sums[0]),
         fma(remainder, remainder, sums[1]),
@@ -53,23 +63,36 @@ def _add_row(
 
 @inlined
 def observe_step(
-    net: Net, work: Workspace, here: Point, weights: Array, j: int, k: int, rate: Any, peaks: Peaks
+    net: Net,
+    work: Workspace,
+    here: Point,
+    weights: Array,
+    given: bool,
+    j: int,
+    k: int,
+    rate: Any,
+    peaks: Peaks,
 ) -> Peaks:
-    """Equations (29) to (32), once step k has used sample j."""
+    """Step k, on sample j, after `preactivate`; and equations (29) to (32), while the weights are at hand.
+
+    If the step is `given`, it leads to `work.ahead`.
+    """
     p, signal, zero = net.width, item(here.residual, j) * item(here.slope, j), splat(0.0)
+    push = 0.0 if given else output_push(net, weights, j, rate)
     d, R, w, u, h, r = peaks
-    nothing = (zero, zero, zero, zero)
-    outer = _add_row(net, work, weights, len(weights) - WIDTH, load(net.bias_lane, 0) * signal, rate, nothing)
+    nothing, bias = (zero, zero, zero, zero), load(net.bias_lane, 0)
+    outer = _move_row(
+        net, work, weights, len(weights) - WIDTH, given, bias * push, bias * signal, 1.0, rate, nothing
+    )
     moved, remainder, slope, size = nothing
     for i in range(0, net.units, WIDTH):
-        row, unit = i * (p + 1), j * net.units + i
-        back = load(work.start, row + WIDTH * p) * load(here.dG, unit) * signal
-        sums = nothing
-        for q in range(p):
-            sums = _add_row(
-                net, work, weights, row + WIDTH * q, back * item(net.inputs, j * p + q), rate, sums
-            )
-        outer = _add_row(net, work, weights, row + WIDTH * p, load(here.G, unit) * signal, rate, outer)
+        at, unit, sums = i * (p + 1), j * net.units + i, nothing
+        to_V, to_u = unit_pushes(net, weights, i, push)
+        back = load(work.start, at + WIDTH * p) * load(here.dG, unit) * signal
+        for q in range(j * p, (j + 1) * p):
+            sums = _move_row(net, work, weights, at, given, to_V, back, item(net.inputs, q), rate, sums)
+            at += WIDTH
+        outer = _move_row(net, work, weights, at, given, to_u, load(here.G, unit) * signal, 1.0, rate, outer)
         h, r = maximum(h, sums[0]), maximum(r, sums[1])
         moved, remainder, slope, size = moved + sums[0], remainder + sums[1], slope + sums[2], size + sums[3]
     work.steps.moved[k] = sqrt(total(moved + outer[0]))

@@ -20,6 +20,13 @@ from backproof.theory.formulas.arithmetic import Arithmetic, Array
 from backproof.theory.formulas.formula import Formula
 
 
+class _Lanes(np.ndarray[Any, Any]):
+    """Compiled lanes are values, so `+=` must not change one that has another name too."""
+
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
+        return self + other
+
+
 class _Machine(NamedTuple):
     formula: Formula
     arithmetic: Arithmetic
@@ -39,12 +46,12 @@ def _sups(table: Cells, low: Array, high: Array) -> Any:
 
 
 _REPLACEMENTS: dict[str, Any] = {
-    "splat": lambda a: np.full(WIDTH, mpmath.mpf(a)),
+    "splat": lambda a: np.full(WIDTH, mpmath.mpf(a)).view(_Lanes),
     "fma": lambda a, b, c: a * b + c,
     "maximum": lambda a, b: np.where(a > b, a, b),
     "root": np.frompyfunc(mpmath.sqrt, 1, 1),
     "sqrt": mpmath.sqrt,
-    "total": np.add.reduce,
+    "total": lambda a: sum(a.tolist()),
     "largest": max,
     "load": lambda array, index: array[index : index + WIDTH].copy(),
     "item": lambda array, index: array[index],

@@ -48,6 +48,8 @@ class Samples(NamedTuple):
 class Workspace(NamedTuple):
     start: Array  # w_0, packed
     moved: Array  # w_k − w_0, packed
+    ahead: Array  # the next weights, where they are not an online step's
+    along: Array  # ∇_V E(w_0) x, for each sample and unit
     steps: Steps
     forms: Forms
     samples: Samples
@@ -60,6 +62,8 @@ def workspace(layout: Layout) -> Workspace:
     return Workspace(
         aligned(layout.size),
         aligned(layout.size),
+        aligned(layout.size),
+        aligned(layout.slots * layout.units),
         Steps(*columns(Steps)),
         Forms(*columns(Forms)),
         Samples(*columns(Samples)),

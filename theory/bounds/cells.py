@@ -105,5 +105,4 @@ def _repair(formula: Formula, spans: Array, bounds: Array) -> None:
         for stretch in np.split(poor, np.flatnonzero(np.diff(poor) > 1) + 1)[:_MOST_REPAIRS]:
             for piece in filter(len, np.array_split(stretch, 4)):
                 upper = sup_abs(formula, order, spans[0, piece[0]], spans[1, piece[-1]], tolerance=0.1).upper
-                rows[:, piece] = np.fmin(rows[:, piece], float(upper) * (1 + 4 * EPSILON) + 1e-300
-                )
+                rows[:, piece] = np.fmin(rows[:, piece], float(upper) * (1 + 4 * EPSILON) + 1e-300)

@@ -11,6 +11,7 @@ import numpy as np
 from flint import arb
 
 from backproof.theory.bounds.cells import cells
+from backproof.theory.bounds.spans import float_above
 from backproof.theory.formulas.formula import Formula
 from backproof.theory.gradients import Network
 
@@ -57,8 +58,12 @@ def tabulated(bits: int) -> tuple[HiddenSups, OutputSups]:
     """The same sups from tables of cells: looser, and a hundred times as quick."""
 
     def hidden(g: Formula, reach: arb) -> list[arb]:
-        bounds = cells(g, upper_float(reach), bits).over(-upper_float(reach), upper_float(reach))
-        return [*map(arb, [*bounds[:2], bounds[2:].max()])] if np.isfinite(bounds).all() else hidden_sups(g, reach)
+        bounds = cells(g, float_above(reach), bits).over(-float_above(reach), float_above(reach))
+        return (
+            [*map(arb, [*bounds[:2], bounds[2:].max()])]
+            if np.isfinite(bounds).all()
+            else hidden_sups(g, reach)
+        )
 
     def output(f: Formula, target: float, reach: arb) -> list[arb]:
         value, slope, curvature = hidden(f, reach)
@@ -103,9 +108,3 @@ def constants(
     C8 += J * penalty * (C4 * C4 + n * Ch * Ch) / 2
     values = (C1, C2, C3, C4, Ch, C5, C6, C7, C8, g0, g1, g2, F1, F2)
     return Constants(*(value.upper() if value.is_finite() else arb.pos_inf() for value in values))
-
-
-def upper_float(value: arb) -> float:
-    """A double that is no smaller; infinity for NaN."""
-    rounded = float(value.upper()) if value.is_finite() else np.inf
-    return rounded if value <= rounded else float(np.nextafter(rounded, np.inf))

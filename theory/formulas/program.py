@@ -48,7 +48,10 @@ class Program:
         registers = constants.copy()
         registers[0] = points
         for target, operation, args in steps:
-            registers[target] = operation(*[registers[arg] for arg in args])
+            if len(args) == 2:
+                registers[target] = operation(registers[args[0]], registers[args[1]])
+            else:
+                registers[target] = operation(*[registers[arg] for arg in args])
         return registers
 
     def bound(self, arithmetic: Arithmetic) -> Bound:
