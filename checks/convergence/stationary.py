@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from backproof.impl.network import Problem
-from backproof.theory.certificate.derivatives import Derivatives
+from backproof.theory.certificate.tensors import Tensors
 from backproof.theory.formulas.arithmetic import Array
 
 _NEWTON_STEPS = 10
@@ -16,7 +16,7 @@ _SETTLED = 1e-9
 class Curvature:
     """The Hessian of E at a point, diagonalised. Eigenvalues ascend."""
 
-    at: Derivatives
+    at: Tensors
     values: Array
     vectors: Array
 
@@ -24,7 +24,7 @@ class Curvature:
     def of(cls, problem: Problem, weights: Array) -> "Curvature | None":
         """None where the Hessian is not finite."""
         with np.errstate(all="ignore"):
-            at = Derivatives(problem, weights, 2)
+            at = Tensors(problem, weights, 2)
             finite = np.isfinite(at.hessian).all() and np.isfinite(at.gradient).all()
         return cls(at, *np.linalg.eigh(at.hessian)) if finite else None
 

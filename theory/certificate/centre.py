@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from flint import arb
 
-from backproof.theory.certificate.derivatives import Derivatives, Network
 from backproof.theory.certificate.matrices import norm, norms, product, solve, spectral_norm
+from backproof.theory.certificate.tensors import Tensors
 from backproof.theory.formulas.arithmetic import Arithmetic, Array
+from backproof.theory.gradients import Network
 
 DIGITS = 30
 
@@ -32,7 +33,7 @@ class Centre:
         self, network: Network, point: Array, shape: Array, visit: Visit, numbers: Arithmetic
     ) -> None:
         self.network, self.visit, self._numbers = network, visit, numbers
-        self.at = at = Derivatives(network, point, 3, numbers)
+        self.at = at = Tensors(network, point, 3, numbers)
         self.shape = T = numbers.array(shape)
         self.stretch = spectral_norm(T)
         self.curvature = spectral_norm(at.hessian)
@@ -42,12 +43,13 @@ class Centre:
         self.scaled_defect = spectral_norm(self._scaled(at.hessian) - numbers.array(np.eye(len(T))))
         self.scaled_third = spectral_norm(self._scaled(at.third()).reshape(len(T), -1))
 
-        # How far u_i, v_i·x^j and s_j can move for each unit of ‖y‖.
-        self.u_reach = norms(T[at.places[:, 0]])
-        self.z_reach = np.column_stack([norms(product(at.x, T[places[1:]])) for places in at.places])
-        self.scaled_slopes = norms(product(at.slopes, T))
-        self.scaled_bends = np.array([norm(self._scaled(at.bend(j))) for j in range(len(at.s))])
-        self.input_norms, self.slopes = norms(at.x), norms(at.slopes)
+        # How far u_i and v_i·x^j move in a unit step of y, and in one of w.
+        z_reach = np.column_stack([norms(product(at.x, T[places[1:]])) for places in at.places])
+        self.reach = {"y": (norms(T[at.places[:, 0]]), z_reach), "w": (1, norms(at.x)[:, None])}
+        # The first two derivatives of each s_j along such steps. Unlike a bound by units, these cancel.
+        bends = np.array([self._bend_norms(j) for j in range(len(at.s))])
+        self.output = {"w": norms(at.slopes), "y": norms(product(at.slopes, T))}
+        self.output |= dict(zip(("ww", "wy", "yy"), bends.T, strict=True))
         self._bound_cycle()
 
     def distance(self, weights: Array) -> Any:
@@ -56,15 +58,20 @@ class Centre:
 
     def excess(self, weights: Array) -> Any:
         """E(w) − E(c)."""
-        return Derivatives(self.network, weights, 0, self._numbers).error - self.at.error
+        return Tensors(self.network, weights, 0, self._numbers).error - self.at.error
 
     def _scaled(self, tensor: Array) -> Array:
         for _ in range(tensor.ndim):
             tensor = product(tensor.reshape(len(tensor), -1).T, self.shape).reshape(tensor.shape)
         return tensor
 
+    def _bend_norms(self, j: int) -> Array:
+        bend = self.at.bend(j)
+        half = product(bend, self.shape)
+        return norms(np.array([bend, half, product(self.shape.T, half)]))
+
     def _bound_cycle(self) -> None:
-        """`partial_sum` bounds every T_k, and `bias` bounds b = Σ H_k T_{k−1}, in the orders that can occur."""
+        """`partial_sum` bounds each T_k, and `bias` b = Σ H_k T_{k−1}, in the orders that can occur."""
         gradients, total = self.at.sample_gradients, norm(self.at.gradient)
         sums = np.cumsum(gradients, axis=0)
         # In any order, a partial sum is ½ (∇E + Σ ±g_j).

@@ -1,33 +1,18 @@
-"""E and its first three derivatives at one point, as dense arrays of floats or of balls."""
+"""E and its first three derivatives at one point, as dense arrays of floats or of balls.
+
+`theory.gradients` gives products with the Hessian, and tests set the two against each other.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
 from math import comb
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from backproof.theory.certificate.matrices import product
 from backproof.theory.formulas.arithmetic import FLOAT64, Arithmetic, Array
-from backproof.theory.formulas.formula import Formula
-
-
-class Network(Protocol):
-    """What theory needs of `impl.network.Problem`."""
-
-    @property
-    def inputs(self) -> Array: ...
-    @property
-    def targets(self) -> Array: ...
-    @property
-    def g(self) -> Formula: ...
-    @property
-    def f(self) -> Formula: ...
-    @property
-    def hidden(self) -> int: ...
-    @property
-    def decay(self) -> Array: ...
-    def split(self, weights: Array) -> tuple[Array, Array]: ...
+from backproof.theory.gradients import Network
 
 
 def loss_derivatives(f: Sequence[Array], targets: Array) -> list[Array]:
@@ -39,7 +24,7 @@ def loss_derivatives(f: Sequence[Array], targets: Array) -> list[Array]:
     ]
 
 
-class Derivatives:
+class Tensors:
     """Derivatives up to `order`. `g[k]` is g⁽ᵏ⁾ at each pre-activation, and `loss[k]` is f_j⁽ᵏ⁾(s_j).
 
     Unit i adds u g(v·x) to s. In its own weights (u, v), its k-th derivative is the symmetric part of

@@ -1,0 +1,73 @@
+"""A strict minimum that a run is heading for, and the balls about it that a certificate could use."""
+
+from functools import cached_property
+
+import numpy as np
+
+from backproof.checks.convergence.certificate import VISITS
+from backproof.checks.convergence.stationary import Curvature
+from backproof.impl.methods import Method
+from backproof.impl.network import Problem
+from backproof.theory.certificate.ball import Ball
+from backproof.theory.certificate.centre import Centre
+from backproof.theory.formulas.arithmetic import Arithmetic, Array
+
+_LADDER = 0.75 ** np.arange(1, 7)
+_LARGEST_SCALE = 10.0
+_RETREATS = 16
+
+
+class Target:
+    """Everything but `balls` is an estimate in floats, which only steers the run."""
+
+    def __init__(self, problem: Problem, method: Method, point: Curvature, numbers: Arithmetic) -> None:
+        self.problem, self.method, self.point, self._numbers = problem, method, point, numbers
+        self.centre: Array = point.at.weights
+        self.shape: Array = point.vectors / np.sqrt(point.values)
+        self.slowest = float(point.values[0])
+
+    def distance(self, weights: Array) -> float:
+        """In the norm of H^½, which is that of the balls."""
+        return float(
+            np.linalg.norm((weights - self.centre) @ self.point.vectors * np.sqrt(self.point.values))
+        )
+
+    def excess(self, here: Curvature) -> float:
+        return float(here.at.error - self.point.at.error)
+
+    def is_near(self, here: Curvature) -> bool:
+        """Whether E is already much like its quadratic model."""
+        model = self.distance(here.at.weights) ** 2 / 2
+        return bool(abs(self.excess(here) - model) <= model / 2 + 1e-12 * (1 + here.at.error))
+
+    def quiet_rate(self, excess: float) -> float:
+        """The rate at which the run would hover at a quarter of this excess of E, so that it falls fastest.
+
+        The mean of b holds a run η H⁻¹ b away, and the part of b that varies with the order adds noise.
+        """
+        bias, noise = self._disturbance
+        with np.errstate(divide="ignore"):
+            return float(min(np.sqrt(excess / 2 / bias), np.cbrt(excess / noise)))
+
+    @cached_property
+    def balls(self) -> list[Ball]:
+        """Some on which E is proved strongly convex, largest first. A smaller one may allow a larger rate."""
+        centre = Centre(self.problem, self.centre, self.shape, VISITS[self.method], self._numbers)
+        scale = 1 / max(float(centre.scaled_third), 1 / _LARGEST_SCALE)
+        for _ in range(_RETREATS):
+            if Ball(centre, scale * _LADDER[2]).convexity.holds:
+                balls = [Ball(centre, float(f"{scale * rung:.3g}")) for rung in _LADDER]
+                return [ball for ball in balls if ball.convexity.holds]
+            scale *= _LADDER[2]
+        return []
+
+    @cached_property
+    def _disturbance(self) -> tuple[np.float64, np.float64]:
+        at, none = self.point.at, np.float64(0)
+        if self.method == Method.BATCH:
+            return none, none
+        gradients, fixed = at.sample_gradients, self.method == Method.FIXED
+        before = np.cumsum(gradients, axis=0) - gradients if fixed else -gradients / 2
+        b = sum(at.sample_hessian(j) @ partial for j, partial in enumerate(before))
+        noise = none if fixed else np.square(gradients @ at.hessian).sum() / 6
+        return np.square(b @ self.shape).sum(), noise

@@ -1,0 +1,91 @@
+"""Findings for the two kinds of thing that the tour shows: properties, and counterexamples."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis.strategies import SearchStrategy
+
+from backproof.checks.exhibits import Exhibit, Plot, Series
+from backproof.checks.findings import Finding, Verdict, counted
+
+T = TypeVar("T")
+
+
+class Sides(NamedTuple):
+    """An inequality `left` ≤ `right` between two balls."""
+
+    left: Any
+    right: Any
+
+
+def counterexample(
+    claim: str,
+    subject: str,
+    confirmed: Any,
+    summary: str,
+    evidence: Mapping[str, Any] | None = None,
+    exhibits: Sequence[Exhibit] = (),
+) -> Finding:
+    """A refutation that is expected. `confirmed` comes from exact or ball arithmetic; if false, the tour fails."""
+    verdict = Verdict.REFUTED if confirmed else Verdict.UNDECIDED
+    summary = summary if confirmed else f"This was not confirmed: {summary}"
+    return Finding(claim, subject, verdict, summary, evidence or {}, exhibits, expected=Verdict.REFUTED)
+
+
+def check_property(
+    claim: str, noun: str, examples: SearchStrategy[T], sides: Callable[[T], Sides], count: int, start: int
+) -> Finding:
+    """Try an inequality on `count` generated examples, from the seed `start`. Hypothesis shrinks a failure."""
+    ratios: dict[str, float] = {}
+    broken: list[tuple[T, Sides]] = []
+
+    @seed(start)
+    @settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        phases=[Phase.generate, Phase.shrink],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(examples)
+    def holds(example: T) -> None:
+        left, right = found = sides(example)
+        if left > right:
+            broken.append((example, found))
+            raise _Broken
+        if left <= right and right > 0:
+            ratios[repr(example)] = max(float(left / right), 0.0)
+
+    subject = f"generated {noun}s"
+    try:
+        holds()
+    except _Broken:
+        example, (left, right) = broken[-1]
+        evidence = {"example": repr(example), "left": float(left), "right": float(right)}
+        summary = f"{float(left):.6g} exceeds the bound {float(right):.6g} for {example}."
+        return Finding(claim, subject, Verdict.REFUTED, summary, evidence)
+    if not ratios:
+        return Finding(claim, subject, Verdict.UNDECIDED, f"No {noun} gave a positive bound.", required=True)
+    used = np.sort(list(ratios.values()))
+    plot = Plot(
+        "How much of the bound is used",
+        "Each example is at or below 1. Those that come close show that the check could fail.",
+        f"{noun}s, in order",
+        "left side ÷ bound",
+        [
+            Series("examples", np.arange(1, len(used) + 1), used),
+            Series("bound", [1, len(used)], [1, 1], "dashed"),
+        ],
+    )
+    summary = (
+        f"It held on {counted(len(used), f'distinct {noun}')}; the closest used {used[-1]:.1%} of its bound."
+    )
+    evidence = {"examples": len(used), "closest": max(ratios, key=ratios.__getitem__), "ratio": used[-1]}
+    return Finding(claim, subject, Verdict.OBSERVED, summary, evidence, [plot])
+
+
+class _Broken(Exception):
+    pass
