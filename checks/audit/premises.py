@@ -16,7 +16,7 @@ from backproof.theory.formulas.formula import Formula
 VERDICTS = {True: Verdict.PROVED, False: Verdict.REFUTED, None: Verdict.UNDECIDED}
 SUPREMA = ("sup_g", "sup_dg", "lip_dg")
 
-_TOLERANCE, _CELLS = 1e-9, 1500
+_TOLERANCE, _CELLS = 1e-8, 1500
 _MOST_FAULTS = 12
 _FAILURES = {
     "positive": "Not every rate is positive",

@@ -5,7 +5,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from backproof.theory.assumptions.faults import Doubt, Fault, Kind, Survey, survey
-from backproof.theory.assumptions.periods import period_of
+from backproof.theory.assumptions.periods import repetition
 from backproof.theory.bounds.effort import OutOfTime, Undecided, effort
 from backproof.theory.bounds.exact import at
 from backproof.theory.bounds.pieces import guard
@@ -58,8 +58,8 @@ def _gravity(fault: Fault) -> tuple[int, bool, float, float]:
 def _survey_line(expr: Expr) -> Survey:
     """If the expression repeats itself, a little more than one period stands for the line."""
     found = survey(expr)
-    if found.doubts and not found.faults and (period := period_of(expr)):
-        return survey(expr, at(period * Fraction(-4, 7)), at(period * Fraction(4, 7)), 60)
+    if found.doubts and not found.faults and (repeats := repetition(expr)):
+        return survey(expr, at(repeats.period * Fraction(-4, 7)), at(repeats.period * Fraction(4, 7)), 60)
     return found
 
 

@@ -86,10 +86,11 @@ def period_of(expr: Expr) -> int:
     return math.lcm(*(frequency.denominator for node in steps(expr) if (frequency := _frequency(node))))
 
 
-def residues(period: int) -> list[int]:
+def residues(expr: Expr, period: int) -> list[int]:
     if period <= LONGEST_PERIOD:
         return list(range(period))
-    return [period - 1, 0, 1, period // 2, period // 3, period - 2]
+    named = [int(node.value) for node in steps(expr) if node.op == "num" and 0 < node.value < period]
+    return list(dict.fromkeys([period - 1, 0, 1, period // 2, period // 3, *named[:8]]))
 
 
 @lru_cache(maxsize=1024)

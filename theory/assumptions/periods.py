@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from typing import NamedTuple
 
 from backproof.theory.bounds.asymptotics import WAVES
 from backproof.theory.bounds.exact import Algebra, make, sign_of, vanishes
@@ -9,8 +10,15 @@ from backproof.theory.bounds.ranges import steps
 from backproof.theory.formulas.expression import COMPARISONS, ONE, PI, ZERO, Expr, number, rational
 
 
-def period_of(root: Expr) -> Expr | None:
-    """A P > 0 for which g(t + P) − g(t) is constant, if the form of a lowered expression shows one."""
+class Repetition(NamedTuple):
+    """g(t + period) = g(t) + slope · period, for all t."""
+
+    period: Expr
+    slope: Expr
+
+
+def repetition(root: Expr) -> Repetition | None:
+    """How a lowered expression repeats itself, if its form shows that it does."""
     slopes: dict[Expr, Expr] = {}
     periods = []
     for node in steps(root):
@@ -24,7 +32,7 @@ def period_of(root: Expr) -> Expr | None:
     if not ratios or None in ratios:
         return None
     multiple = math.lcm(*(ratio.numerator for ratio in ratios if ratio))
-    return make("mul", number(multiple * sign_of(periods[0])), periods[0])
+    return Repetition(make("mul", number(multiple * sign_of(periods[0])), periods[0]), slopes[root])
 
 
 def _mean_slope(node: Expr, slopes: list[Expr]) -> Expr | None:

@@ -11,7 +11,7 @@ from backproof.theory.bounds.ranges import range_of
 from backproof.theory.formulas.expression import Expr, number
 from backproof.theory.formulas.formula import Formula
 
-_MOST_CELLS = 3000
+_MOST_CELLS = 20_000
 _HORIZON = 2**200
 
 

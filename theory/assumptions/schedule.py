@@ -94,7 +94,7 @@ def _samples(expr: Expr) -> Iterator[tuple[str, str, Leading]]:
     if whole := leading(on_class(expr), UPWARD):
         yield "", "m", whole
     period = period_of(expr)
-    for residue in residues(period):
+    for residue in residues(expr, period):
         part, index = on_class(expr, period, residue), "k" if period > 1 else "m"
         place = f"at m = {period}k + {residue}, " * (period > 1)
         if period > 1 and (found := leading(part, UPWARD)):
@@ -200,7 +200,7 @@ def _across_steps(rate: Expr) -> Iterator[tuple[str, Leading]]:
         inner = floor.args[0]
         growth = leading(inner, UPWARD)
         slow = limit(at(inner, VARIABLE + 1) - inner, UPWARD) is ZERO
-        if growth and growth.sharp and compare(growth.scale) > 0 and slow:
+        if growth and growth.unbounded and slow:
             level = Expr("param", value="level")
             after = substitute(substitute(rate, {floor: level}), {VARIABLE: VARIABLE + 1})
             before = substitute(rate, {floor: level - (growth.factor.sign or 0)})

@@ -5,7 +5,7 @@ import heapq
 from flint import arb
 
 from backproof.theory.assumptions.integers import cycles, on_class
-from backproof.theory.bounds.asymptotics import UPWARD, leading
+from backproof.theory.bounds.asymptotics import UPWARD, values_from
 from backproof.theory.bounds.effort import OutOfTime, Undecided, effort
 from backproof.theory.bounds.ranges import range_of
 from backproof.theory.bounds.spans import INF, LINE
@@ -25,8 +25,8 @@ def sup_rate(schedule: Formula, first: int) -> arb:
 def _highest(rate: Expr, first: int) -> arb:
     def cell(a: int, b: int | None, known: arb) -> tuple[arb, int, int | None]:
         span = range_of(rate, cycles(a, b)) or LINE
-        tail = leading(rate, UPWARD, a) if b is None and a > 1 else None
-        return -min(known, span.hi, tail.values.hi if tail else INF), a, b
+        tail = values_from(rate, UPWARD, a) if b is None and a > 1 else LINE
+        return -min(known, span.hi, tail.hi), a, b
 
     cells, seen = [cell(first, None, INF)], -INF
     for _ in range(200):

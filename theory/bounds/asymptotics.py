@@ -1,16 +1,18 @@
 """What an expression does as its variable approaches a point from one side, or runs off to infinity."""
 
+import math
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
+from backproof.theory.bounds import monomials
 from backproof.theory.bounds.effort import Undecided
 from backproof.theory.bounds.exact import at, slope_of
-from backproof.theory.bounds.germs import Germ, Germs
+from backproof.theory.bounds.germs import Germ, Germs, as_span
 from backproof.theory.bounds.monomials import CONSTANT, Monomial, X, compare, quotient
-from backproof.theory.bounds.ranges import drifting, steps
-from backproof.theory.bounds.spans import NOUGHT, Span
+from backproof.theory.bounds.ranges import drifting, steps, value_of
+from backproof.theory.bounds.spans import LINE, NOUGHT, Span, float_above
 from backproof.theory.formulas.expression import ONE, ZERO, Expr, fold, number, rational, with_args
 
 STARTS = tuple(2**k for k in (2, 4, 6, 9, 12, 16, 24, 32, 48, 64, 96))
@@ -54,43 +56,71 @@ class Leading(NamedTuple):
         return bool(abs(self.factor).lo > 0)
 
     @property
+    def unbounded(self) -> bool:
+        return self.sharp and compare(self.scale) > 0
+
+    @property
     def limit(self) -> Expr | None:
         growth = compare(self.scale)
         return ZERO if growth < 0 else self.exact if growth == 0 else None
 
 
 @lru_cache(maxsize=4096)
-def expand(expr: Expr, approach: Approach, start: int | None, terms: int) -> Leading | None:
+def _expand(expr: Expr, approach: Approach, start: int | None, terms: int) -> tuple[Germ, Leading] | None:
     germs = Germs(start, terms)
     try:
         germ = germs.of(expr, approach.germ)
-        if not germ:
-            return Leading(CONSTANT, NOUGHT, ZERO, NOUGHT)
-        scale, first = germ[0]
-        return Leading(
-            scale, germs.factor(germ, scale), first if isinstance(first, Expr) else None, germs.values(germ)
-        )
+        scale, first = germ[0] if germ else (CONSTANT, ZERO)
+        exact = first if isinstance(first, Expr) else None
+        return germ, Leading(scale, germs.factor(germ, scale), exact, germs.values(germ))
     except Undecided:
         return None
 
 
+def _expansions(expr: Expr, approach: Approach, start: int | None) -> Iterator[Leading]:
+    """Ever longer ones, for when terms cancel."""
+    return (found[1] for terms in _DEPTHS if (found := _expand(expr, approach, start, terms)))
+
+
 def leading(expr: Expr, approach: Approach, start: int | None = None) -> Leading | None:
-    """The leading term from `start` on, or eventually. Expansions are lengthened while terms cancel."""
-    best = None
-    for terms in _DEPTHS:
-        found = expand(expr, approach, start, terms)
-        if found and (found.exact or found.sharp):
-            return found
-        best = found or best
-    return best
+    """The leading term from `start` on, or eventually."""
+    found = None
+    for found in _expansions(expr, approach, start):
+        if found.exact or found.sharp:
+            break
+    return found
 
 
 def limit(expr: Expr, approach: Approach) -> Expr | None:
     """The exact limit, if it is finite and can be found."""
-    for terms in _DEPTHS:
-        if (found := expand(expr, approach, None, terms)) and (found.limit or found.exact):
-            return found.limit
-    return None
+    return next(
+        (found.limit for found in _expansions(expr, approach, None) if found.limit or found.exact), None
+    )
+
+
+def values_from(expr: Expr, approach: Approach, start: int | None) -> Span:
+    settled = (found for found in _expansions(expr, approach, start) if found.values.finite or found.exact)
+    return next((found.values for found in settled), LINE)
+
+
+def values_near(expr: Expr, approach: Approach, distance: Span) -> Span:
+    """The values at these distances from the approach's point, if they are small enough."""
+    start = max((start for start in (4, 64, 2**12) if distance.hi * start <= 1), default=0)
+    found = _expand(expr, approach, start, _DEPTHS[-1]) if start else None
+    if found is None:
+        return LINE
+    total = NOUGHT
+    for monomial, coefficient in found[0]:
+        if len(monomial) == 1 and monomial[0][0] == 0:
+            size = distance.power(-value_of(monomial[0][1]))
+        else:
+            nearer = 2 ** int(-math.log2(max(float_above(distance.hi), 1e-30)) - 1e-9)
+            try:
+                size = monomials.values(monomial, max(start, nearer))
+            except Undecided:
+                return LINE
+        total += as_span(coefficient) * (size or LINE)
+    return total
 
 
 def settled_sign(expr: Expr, approach: Approach) -> tuple[int, int] | None:
@@ -106,11 +136,11 @@ def settled_sign(expr: Expr, approach: Approach) -> tuple[int, int] | None:
 
 def is_bounded(expr: Expr, approach: Approach) -> bool | None:
     """Whether the expression stays bounded on the approach; None if that is not known."""
-    found = leading(expr, approach)
-    if found and (found.values.finite or found.sharp):
-        return found.values.finite
+    for found in _expansions(expr, approach, None):
+        if found.values.finite or found.sharp:
+            return found.values.finite
     for pinned in subsequences(expr, approach):
-        if (found := leading(pinned, approach)) and found.sharp and compare(found.scale) > 0:
+        if (term := leading(pinned, approach)) and term.unbounded:
             return False
     return None
 
@@ -129,7 +159,7 @@ def subsequences(expr: Expr, approach: Approach, slack: Span | None = None) -> I
             yield _pinned(expr, {phase: at(phase, place) for phase in linear})
     for phase in [] if slack else [phase for phase in phases if phase not in linear][:3]:
         continuous = not any(node.op in ("where", "floor") for node in steps(phase))
-        if continuous and (found := leading(phase, approach)) and found.sharp and compare(found.scale) > 0:
+        if continuous and (found := leading(phase, approach)) and found.unbounded:
             yield from (_pinned(expr, {phase: angle}) for angle in (*_PHASES, ONE))
 
 

@@ -10,7 +10,7 @@ from flint import arb
 
 from backproof.theory.assumptions.activation import decide_a1
 from backproof.theory.assumptions.faults import Survey, is_analytic, nth_derivative, survey
-from backproof.theory.bounds.asymptotics import Approach, expand
+from backproof.theory.bounds.asymptotics import Approach, values_near
 from backproof.theory.bounds.effort import OutOfTime, Undecided, check_time, effort
 from backproof.theory.bounds.exact import vanishes
 from backproof.theory.bounds.pieces import UNDEFINED, Piece, value_at
@@ -128,17 +128,15 @@ class _Part:
 
     def range(self, order: int, cell: Span) -> Span:
         """By interval arithmetic, and by an expansion about a singular end that is near."""
-        function = nth_derivative(self.function, order)
-        span = range_of(function, cell) or LINE
+        return (range_of(nth_derivative(self.function, order), cell) or LINE) & self.expanded(order, cell)
+
+    def expanded(self, order: int, cell: Span) -> Span:
+        span = LINE
         for approach in self.singular:
             assert approach.point is not None
-            distance = abs(cell - value_of(approach.point)).hi
-            if distance < 0.25:
-                start = 2 ** int(-math.log2(max(float_above(distance), 2.0**-60)) - 1e-9)
-                found = expand(function, approach, start, 3) if start > 2**20 else None
-                if not (found and found.values.finite):
-                    found = expand(function, approach, start, 7)
-                span = span & found.values if found else span
+            span &= values_near(
+                nth_derivative(self.function, order), approach, abs(cell - value_of(approach.point))
+            )
         return span
 
     def derivatives(self, order: int) -> list[arb]:
@@ -213,6 +211,8 @@ class _Search:
             self.lower, self.at = value.lower(), place
 
     def _add(self, cell: Span, part: _Part, bound: arb) -> None:
+        if (bound := min(bound, abs(part.expanded(self.order, cell)).hi)) <= self.lower:
+            return
         upper, error = self._taylor_bound(cell, part)
         if not (upper <= self.lower or error < upper / 16):
             span = abs(part.range(self.order, cell))

@@ -56,7 +56,28 @@ def make(op: str, *args: Expr) -> Expr:
             return ONE
     elif (op, a.op) in (("neg", "neg"), ("exp", "log"), ("log", "exp")):
         return a.args[0]
-    return Expr(op, *args)
+    return (a.constant and b.constant and _gathered(op, a, b)) or Expr(op, *args)
+
+
+def _gathered(op: str, a: Expr, b: Expr) -> Expr | None:
+    """Rational multiples of one constant stay one such multiple, so that sums of them do not grow."""
+    if op not in ("add", "sub", "mul", "neg"):
+        return None
+    (x, first), (y, second) = _multiple(a), _multiple(b)
+    if op == "mul":
+        unit = second if first is ONE else first if second is ONE else Expr("mul", first, second)
+    elif first is second:
+        unit = first
+    else:
+        return None
+    factor = number(_folded(op, x, y) or 0)
+    return ZERO if factor is ZERO else unit if factor is ONE else Expr("mul", factor, unit)
+
+
+def _multiple(constant: Expr) -> tuple[Fraction, Expr]:
+    if constant.op == "mul" and constant.args[0].op == "num":
+        return constant.args[0].value, constant.args[1]
+    return (constant.value, ONE) if constant.op == "num" else (Fraction(1), constant)
 
 
 def _folded(op: str, a: Fraction, b: Fraction) -> Fraction | float | None:
@@ -113,7 +134,8 @@ def slope_of(root: Expr) -> Expr | None:
 def sign_of(constant: Expr) -> int:
     if constant.op == "num":
         return int(constant.value.numerator > 0) - int(constant.value.numerator < 0)
-    if (sign := accurately(constant).sign) is None:
+    rough = range_of(constant, LINE) or LINE
+    if (sign := rough.sign or accurately(constant).sign) is None:
         raise Undecided(
             "a number is too near 0 to tell its sign, and no identity shows that it is 0", constant
         )
@@ -206,7 +228,7 @@ class Algebra:
         """An equal expression, in which whatever cancels has cancelled."""
         top, bottom = self.ratio(root)
         for relation in reversed(self._relations):
-            top %= relation
+            top = top if relation.is_zero() else top % relation
         return make("div", self.expression(top), self.expression(bottom))
 
     def expression(self, polynomial: fmpq_mpoly) -> Expr:
@@ -264,7 +286,6 @@ class Algebra:
             self._relations.append(self.ratio(node * node - node.args[0])[0])
         elif node.op == "unknown" and node.value[1] is not None:
             self._relations.append(self.ratio(at(node.value[1], node))[0])
-        self._relations = [relation for relation in self._relations if not relation.is_zero()]
         return atom
 
 

@@ -118,6 +118,9 @@ class Germs:
 
     def product(self, a: Germ, b: Germ) -> Germ:
         check_time()
+        if a and b and (isinstance(a[0][1], Span) or isinstance(b[0][1], Span)):
+            # Term by term, a factor that only touches 0 would lose its sign.
+            return self.sum([(product(a[0][0], b[0][0]), self.factor(a, a[0][0]) * self.factor(b, b[0][0]))])
         return self.sum([(product(m, n), _times(c, d)) for m, c in a for n, d in b])
 
     def _by_range(self, node: Expr, args: list[Any]) -> Germ | None:

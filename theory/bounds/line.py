@@ -7,9 +7,11 @@ from flint import arb
 
 from backproof.theory.assumptions.activation import decide_a1
 from backproof.theory.assumptions.faults import Survey, is_analytic, nth_derivative, survey
-from backproof.theory.bounds.asymptotics import DOWNWARD, STARTS, UPWARD, Approach, is_bounded, leading
+from backproof.theory.assumptions.periods import repetition
+from backproof.theory.bounds.asymptotics import DOWNWARD, STARTS, UPWARD, Approach, is_bounded, values_from
 from backproof.theory.bounds.effort import OutOfTime, Undecided, effort
 from backproof.theory.bounds.enclosure import sup_abs
+from backproof.theory.bounds.exact import sign_of
 from backproof.theory.bounds.ranges import range_of, value_of
 from backproof.theory.bounds.spans import INF, LINE, Span
 from backproof.theory.formulas.expression import Expr
@@ -50,6 +52,12 @@ def _bound(formula: Formula, order: int, smooth: bool) -> Bound:
     found = survey(formula.lowered)
     if any(fault.kind.breaks(order) for fault in found.faults):
         return Bound(False)
+    if smooth and (repeats := repetition(formula.lowered)):
+        if order == 0 and sign_of(repeats.slope):
+            return Bound(False)
+        return Bound(
+            True, sup_abs(formula, order, 0, value_of(repeats.period).hi, tolerance=_TOLERANCE).upper
+        )
     tails = {
         approach: nth_derivative(piece.branch or formula.lowered, order)
         for approach, piece in ((DOWNWARD, found.pieces[0]), (UPWARD, found.pieces[-1]))
@@ -98,8 +106,7 @@ def _upper_bound(formula: Formula, order: int, found: Survey, tails: dict[Approa
 def _tail_bound(tails: dict[Approach, Expr], start: int | None) -> arb:
     bounds = []
     for approach, function in tails.items():
-        found = leading(function, approach, start)
-        span = found.values if found else LINE
+        span = values_from(function, approach, start)
         if start is not None:
             span &= range_of(function, Span(arb(start), INF) * Span.of(approach.side)) or LINE
         bounds.append(abs(span).hi)

@@ -20,7 +20,7 @@ Monomial = tuple[tuple[Any, Expr], ...]
 CONSTANT: Monomial = ()
 X: Monomial = ((0, ONE),)
 # What tends to 0 is eventually as small as this.
-_EVENTUALLY = Span(arb(0), arb(2) ** -100, True)
+_EVENTUALLY = Span(arb(0), arb(2) ** -(10**6), True)
 
 
 def logarithm(base: Any) -> Monomial:

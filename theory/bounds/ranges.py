@@ -8,10 +8,11 @@ from flint import arb
 
 from backproof.theory.bounds.effort import Undecided
 from backproof.theory.bounds.spans import LINE, NOUGHT, UNIT, Span
-from backproof.theory.formulas.expression import ZERO, Expr, nodes
+from backproof.theory.formulas.expression import VARIABLE, ZERO, Expr, nodes
 from backproof.theory.formulas.primitives import PRIMITIVES
 
 _EITHER = NOUGHT | UNIT
+_CONSTANTS: dict[int, dict[Expr, Span | None]] = {}
 
 
 @lru_cache(maxsize=2048)
@@ -31,41 +32,42 @@ def drifting(span: Span) -> Expr:
 
 def ranges(root: Expr, over: Span) -> dict[Expr, Span | None]:
     """The range of every node. It is None where the node may be undefined somewhere on the span."""
-    found: dict[Expr, Span | None] = {}
+    found: dict[Expr, Span | None] = {VARIABLE: over}
+    constants = _constants(flint.ctx.prec)
     for node in steps(root):
-        if node.args:
-            found[node] = node_range(node, [found[arg] for arg in node.args])
-        else:
-            found[node] = over if node.op == "var" else _leaf(node, flint.ctx.prec)
+        if node.constant:
+            if node not in constants:
+                constants[node] = (
+                    node_range(node, [found[arg] for arg in node.args]) if node.args else _leaf(node)
+                )
+            found[node] = constants[node]
+        elif node.op != "var":
+            found[node] = node_range(node, [found[arg] for arg in node.args]) if node.args else LINE
     return found
 
 
 def range_of(root: Expr, over: Span) -> Span | None:
-    return ranges(root, over)[root]
+    return _constants(flint.ctx.prec).get(root) or ranges(root, over)[root]
 
 
 def value_of(constant: Expr) -> Span:
-    value = _constant(constant, flint.ctx.prec)
-    if value is None:
-        raise Undecided("a constant could not be evaluated")
+    if (value := range_of(constant, LINE)) is None:
+        raise Undecided("a constant could not be evaluated", constant)
     return value
 
 
-@lru_cache(maxsize=8192)
-def _constant(constant: Expr, precision: int) -> Span | None:
-    return range_of(constant, LINE) if constant.args else _leaf(constant, precision)
+def _constants(precision: int) -> dict[Expr, Span | None]:
+    """The values met so far at this precision."""
+    if len(_CONSTANTS.setdefault(precision, {})) > 20_000:
+        _CONSTANTS[precision] = {}
+    return _CONSTANTS[precision]
 
 
-@lru_cache(maxsize=4096)
-def _leaf(leaf: Expr, precision: int) -> Span:
-    match leaf.op:
-        case "num":
-            return Span.of(leaf.value)
-        case "pi":
-            return Span.of(arb.pi())
-        case "unknown" | "drifting":
-            return leaf.value[0]  # type: ignore[no-any-return]
-    return LINE
+def _leaf(leaf: Expr) -> Span:
+    if leaf.op in ("num", "pi"):
+        return Span.of(arb.pi() if leaf.op == "pi" else leaf.value)
+    span: Span = leaf.value[0]
+    return span
 
 
 def node_range(node: Expr, args: list[Any]) -> Span | None:
