@@ -42,7 +42,7 @@ def audit_family(formula: Formula, ranges: Mapping[str, Interval], on: tuple[flo
         fault = activation_premise(witness)
         evidence = dict(fault.evidence) | evidence | {"witness": witness.name}
         sentences = sentences if texts[True] or texts[None] else [f"Fails for all of {texts[False]}."]
-        sentences.append(f"With {witness.name}: {fault.summary[0].lower()}{fault.summary[1:]}")
+        sentences.append(f"With {witness.name} there is a fault. {fault.summary}")
     if texts[None]:
         sentences.append(f"Undecided for {texts[None]}.")
     rows = [[_listed([box]), VERDICTS[holds]] for holds, box in parts[:_MOST_ROWS]]

@@ -9,7 +9,7 @@ from backproof.theory.assumptions.schedule import decide_a2
 from backproof.theory.bounds.effort import effort
 from backproof.theory.bounds.enclosure import sup_abs
 from backproof.theory.bounds.exact import accurately
-from backproof.theory.bounds.roots import hull
+from backproof.theory.bounds.points import hull
 from backproof.theory.formulas.expression import Expr
 from backproof.theory.formulas.formula import Formula
 
@@ -77,7 +77,7 @@ def describe_fault(fault: Fault, variable: str) -> str:
     if fault.within:
         span = hull(fault.within.low, fault.within.high)
         ends = f"{float(span.lo):.6g} and {float(span.hi):.6g}".replace("inf", "∞")
-        return f"Undefined at {place}, as it is between {ends}"
+        return f"Undefined at {place}, and on the interval between {ends}"
     match fault.kind:
         case Kind.UNDEFINED:
             return f"Undefined at {place}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from backproof.theory.bounds.effort import Undecided, effort
 from backproof.theory.bounds.pieces import UNDEFINED, value_at
-from backproof.theory.bounds.roots import order
+from backproof.theory.bounds.points import order
 from backproof.theory.errors import InputError
 from backproof.theory.formulas.expression import ZERO, Expr
 from backproof.theory.formulas.formula import Formula

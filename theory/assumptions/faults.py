@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeGuard
 
 from backproof.theory.bounds.asymptotics import Approach, is_bounded, leading, limit, subsequences
 from backproof.theory.bounds.effort import Undecided
-from backproof.theory.bounds.exact import at, make, sign_of
+from backproof.theory.bounds.exact import sign_of
 from backproof.theory.bounds.pieces import UNDEFINED, Piece, guard, pieces, value_at
+from backproof.theory.bounds.points import Point, sample
 from backproof.theory.bounds.ranges import range_of, steps, value_of
-from backproof.theory.bounds.roots import Point, sample
+from backproof.theory.bounds.simplify import at, make, nth_derivative
 from backproof.theory.bounds.spans import Span
-from backproof.theory.formulas.derivative import derivative
 from backproof.theory.formulas.expression import PI, Expr
 
 
@@ -128,19 +128,31 @@ def _examine(expr: Expr, point: Expr, left: Expr | None, right: Expr | None) -> 
         return None
     sides = (_Side(left, Approach(point, -1)), _Side(right, Approach(point, 1)))
     limits = tuple(side.limit(0) for side in sides)
-    if any(side.strays_from(value) for side in sides):
-        return Fault(Kind.JUMP, point, limits, value)
+    try:
+        if any(side.strays_from(value) for side in sides):
+            return Fault(Kind.JUMP, point, limits, value)
+    except Undecided:
+        # Slopes that differ refute (A1), whether or not the values agree.
+        if kink := _kink(point, *sides):
+            return kink
+        raise
     if None in limits:
         raise Undecided("a limit could not be found")
-    slopes = first, second = sides[0].limit(1), sides[1].limit(1)
-    if first and second and sign_of(make("sub", first, second)):
-        return Fault(Kind.KINK, point, slopes)
+    if kink := _kink(point, *sides):
+        return kink
     bounded = [side.bounded(2) for side in sides]
     if False in bounded:
         return Fault(Kind.STEEP, point)
-    if None in bounded or None in slopes:
+    if None in bounded or any(side.limit(1) is None for side in sides):
         raise Undecided("the second derivative could be neither bounded nor shown to be unbounded")
     return None
+
+
+def _kink(point: Expr, left: "_Side", right: "_Side") -> Fault | None:
+    slopes = first, second = left.limit(1), right.limit(1)
+    return (
+        Fault(Kind.KINK, point, slopes) if first and second and sign_of(make("sub", first, second)) else None
+    )
 
 
 class _Side:
@@ -166,7 +178,3 @@ class _Side:
         excess = make("sub", self.branch, value)
         routes = (leading(form, self.approach) for form in (excess, *subsequences(excess, self.approach)))
         return any(found and abs(found.values).lo > 0 for found in routes)
-
-
-def nth_derivative(expr: Expr, order: int) -> Expr:
-    return derivative(nth_derivative(expr, order - 1)) if order else expr

@@ -7,10 +7,11 @@ from typing import Any
 
 from flint import arb
 
+from backproof.theory.bounds.algebra import Algebra
 from backproof.theory.bounds.asymptotics import WAVES
-from backproof.theory.bounds.exact import Algebra, at, slope_of
 from backproof.theory.bounds.pieces import UNDEFINED, value_at
 from backproof.theory.bounds.ranges import steps
+from backproof.theory.bounds.simplify import at, slope_of
 from backproof.theory.bounds.spans import INF, Span
 from backproof.theory.formulas.expression import (
     ONE,

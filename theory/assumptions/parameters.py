@@ -15,10 +15,11 @@ from flint import arb
 
 from backproof.theory.assumptions.activation import Smoothness, decide_a1
 from backproof.theory.bounds.effort import OutOfTime, Undecided, check_time, effort
-from backproof.theory.bounds.exact import at, make, vanishes
+from backproof.theory.bounds.exact import vanishes
 from backproof.theory.bounds.pieces import pieces
+from backproof.theory.bounds.points import simplest
 from backproof.theory.bounds.ranges import steps, unknown, value_of
-from backproof.theory.bounds.roots import simplest
+from backproof.theory.bounds.simplify import at, make
 from backproof.theory.bounds.spans import Span, to_fraction
 from backproof.theory.formulas.expression import VARIABLE, ZERO, Expr, number, substitute, where
 from backproof.theory.formulas.formula import Formula
@@ -28,6 +29,8 @@ Interval = tuple[Expr, Expr]
 Box = dict[str, Interval]
 
 _MOST_BOXES = 300
+# A box that resists is better split than laboured at.
+_SECONDS_PER_BOX = 0.1
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,8 @@ def _examine(formula: Formula, box: Box) -> tuple[bool | None, list[Box]]:
     cuts: list[tuple[str, Expr]] = []
     for end, op in enumerate(("add", "sub")):
         values = {name: make(op, ends[end], offsets.get(name, ZERO)) for name, ends in box.items()}
-        found = decide_a1(bound(formula, values))
+        with effort(_SECONDS_PER_BOX if widths else None):
+            found = decide_a1(bound(formula, values))
         if found.holds is not None or not widths:
             return found.holds, []
         for name, offset in offsets.items():

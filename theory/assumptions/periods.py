@@ -4,9 +4,11 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
+from backproof.theory.bounds.algebra import Algebra
 from backproof.theory.bounds.asymptotics import WAVES
-from backproof.theory.bounds.exact import Algebra, make, sign_of, vanishes
+from backproof.theory.bounds.exact import sign_of, vanishes
 from backproof.theory.bounds.ranges import steps
+from backproof.theory.bounds.simplify import make
 from backproof.theory.formulas.expression import COMPARISONS, ONE, PI, ZERO, Expr, number, rational
 
 

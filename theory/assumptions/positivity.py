@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from backproof.theory.assumptions.integers import LONGEST_PERIOD, cycles, line_of, on_class, period_of
+from backproof.theory.bounds.algebra import Algebra
 from backproof.theory.bounds.asymptotics import UPWARD, WAVES, settled_sign
 from backproof.theory.bounds.effort import check_time
-from backproof.theory.bounds.exact import Algebra, sign_of
+from backproof.theory.bounds.exact import sign_of
 from backproof.theory.bounds.pieces import UNDEFINED, value_at
 from backproof.theory.bounds.ranges import range_of
 from backproof.theory.formulas.expression import Expr, number

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from backproof.theory.bounds import monomials
 from backproof.theory.bounds.effort import Undecided
-from backproof.theory.bounds.exact import at, slope_of
 from backproof.theory.bounds.germs import Germ, Germs, as_span
 from backproof.theory.bounds.monomials import CONSTANT, Monomial, X, compare, quotient
 from backproof.theory.bounds.ranges import drifting, steps, value_of
+from backproof.theory.bounds.simplify import at, slope_of
 from backproof.theory.bounds.spans import LINE, NOUGHT, Span, float_above
 from backproof.theory.formulas.expression import ONE, ZERO, Expr, fold, number, rational, with_args
 

@@ -33,9 +33,9 @@ class OutOfTime(BaseException):
 
 
 @contextmanager
-def effort() -> Iterator[None]:
+def effort(seconds: float | None = None) -> Iterator[None]:
     """A block at the working precision and under the time limit. An inner block keeps the outer limit."""
-    token = _DEADLINE.set(min(_DEADLINE.get(), time.thread_time() + TIME_LIMIT))
+    token = _DEADLINE.set(min(_DEADLINE.get(), time.thread_time() + (seconds or TIME_LIMIT)))
     try:
         with flint.ctx.workprec(max(flint.ctx.prec, PRECISION)):
             yield

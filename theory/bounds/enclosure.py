@@ -9,13 +9,14 @@ from fractions import Fraction
 from flint import arb
 
 from backproof.theory.assumptions.activation import decide_a1
-from backproof.theory.assumptions.faults import Survey, is_analytic, nth_derivative, survey
+from backproof.theory.assumptions.faults import Survey, is_analytic, survey
 from backproof.theory.bounds.asymptotics import Approach, values_near
 from backproof.theory.bounds.effort import OutOfTime, Undecided, check_time, effort
 from backproof.theory.bounds.exact import vanishes
 from backproof.theory.bounds.pieces import UNDEFINED, Piece, value_at
+from backproof.theory.bounds.points import hull
 from backproof.theory.bounds.ranges import range_of, value_of
-from backproof.theory.bounds.roots import hull
+from backproof.theory.bounds.simplify import nth_derivative
 from backproof.theory.bounds.spans import INF, LINE, Span, float_above, float_below, split_point, to_fraction
 from backproof.theory.bounds.taylor import LONGEST, coefficients
 from backproof.theory.formulas.expression import Expr, number

@@ -15,9 +15,10 @@ from flint import arb
 
 from backproof.theory.bounds import monomials
 from backproof.theory.bounds.effort import Undecided, check_time
-from backproof.theory.bounds.exact import at, make, sign_of, vanishes
+from backproof.theory.bounds.exact import accurately, sign_of, vanishes
 from backproof.theory.bounds.monomials import CONSTANT, Monomial, by_growth, compare, product, quotient
 from backproof.theory.bounds.ranges import comparison, node_range, range_of, steps, value_of
+from backproof.theory.bounds.simplify import at, make
 from backproof.theory.bounds.spans import NOUGHT, UNIT, Span, float_above
 from backproof.theory.bounds.taylor import definition
 from backproof.theory.formulas.derivative import derivative
@@ -42,7 +43,9 @@ _LONGEST_PRODUCT = 8
 
 
 def as_span(coefficient: Coefficient) -> Span:
-    return coefficient if isinstance(coefficient, Span) else value_of(coefficient)
+    if isinstance(coefficient, Span):
+        return coefficient
+    return span if (span := value_of(coefficient)).sign is not None else accurately(coefficient)
 
 
 def _plus(a: Coefficient, b: Coefficient) -> Coefficient:

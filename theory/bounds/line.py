@@ -6,13 +6,14 @@ from typing import NamedTuple
 from flint import arb
 
 from backproof.theory.assumptions.activation import decide_a1
-from backproof.theory.assumptions.faults import Survey, is_analytic, nth_derivative, survey
+from backproof.theory.assumptions.faults import Survey, is_analytic, survey
 from backproof.theory.assumptions.periods import repetition
 from backproof.theory.bounds.asymptotics import DOWNWARD, STARTS, UPWARD, Approach, is_bounded, values_from
 from backproof.theory.bounds.effort import OutOfTime, Undecided, effort
 from backproof.theory.bounds.enclosure import sup_abs
 from backproof.theory.bounds.exact import sign_of
 from backproof.theory.bounds.ranges import range_of, value_of
+from backproof.theory.bounds.simplify import nth_derivative
 from backproof.theory.bounds.spans import INF, LINE, Span
 from backproof.theory.formulas.expression import Expr
 from backproof.theory.formulas.formula import Formula

@@ -10,8 +10,9 @@ from typing import Any
 from flint import arb
 
 from backproof.theory.bounds.effort import Undecided
-from backproof.theory.bounds.exact import make, sign_of
+from backproof.theory.bounds.exact import sign_of
 from backproof.theory.bounds.ranges import value_of
+from backproof.theory.bounds.simplify import make
 from backproof.theory.bounds.spans import INF, NOUGHT, UNIT, Span
 from backproof.theory.formulas.expression import ONE, Expr
 

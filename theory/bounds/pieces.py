@@ -9,9 +9,11 @@ from typing import NamedTuple
 import flint
 
 from backproof.theory.bounds.effort import Undecided, check_time
-from backproof.theory.bounds.exact import at, make, sign_of, vanishes
+from backproof.theory.bounds.exact import sign_of, vanishes
+from backproof.theory.bounds.points import Point, hull, sample
 from backproof.theory.bounds.ranges import comparison, range_of, steps, value_of
-from backproof.theory.bounds.roots import Point, Stretch, hull, sample, zeros
+from backproof.theory.bounds.roots import Stretch, zeros
+from backproof.theory.bounds.simplify import at, make
 from backproof.theory.bounds.spans import Span
 from backproof.theory.formulas.expression import COMPARISONS, ONE, ZERO, Expr, number
 

@@ -1,28 +1,26 @@
-"""Every zero of an analytic expression on an open interval. Points are exact constants; None is infinite."""
+"""Every zero of an analytic expression on an open interval."""
 
 import heapq
 from collections.abc import Iterator
-from fractions import Fraction
 from functools import cmp_to_key, lru_cache
 from typing import NamedTuple
 
-from flint import arb, fmpq_poly
+from flint import arb
 
 from backproof.theory.bounds.asymptotics import Approach, settled_sign
-from backproof.theory.bounds.effort import Undecided, check_time
-from backproof.theory.bounds.exact import Algebra, at, make, sign_of, slope_of, vanishes
+from backproof.theory.bounds.effort import check_time
+from backproof.theory.bounds.exact import vanishes
+from backproof.theory.bounds.points import Point, hull, inside, order, simplest
 from backproof.theory.bounds.ranges import range_of, steps, unknown, value_of
+from backproof.theory.bounds.simplify import at, make
+from backproof.theory.bounds.solving import solved
 from backproof.theory.bounds.spans import INF, Span, split_point, to_fraction
 from backproof.theory.bounds.taylor import coefficients
-from backproof.theory.formulas.derivative import derivative
-from backproof.theory.formulas.expression import PI, VARIABLE, ZERO, Expr, number
-
-Point = Expr | None
+from backproof.theory.formulas.expression import PI, VARIABLE, Expr, number
 
 _SAME_ZEROS = frozenset({"neg", "div", "sqrt", "expm1", "log1p", "atan", "sinh", "tanh", "asinh", "erf"})
 _CELLS_PER_ZERO = 100
 _HORIZON = arb(2**40)
-_HIGHEST_DEGREE = 40
 
 
 class Stretch(NamedTuple):
@@ -34,66 +32,6 @@ class Stretch(NamedTuple):
     @property
     def is_zero(self) -> bool:
         return self.low is self.high is not None
-
-
-def hull(low: Point, high: Point) -> Span:
-    return Span(-INF if low is None else value_of(low).lo, INF if high is None else value_of(high).hi)
-
-
-def order(a: Expr, b: Expr) -> int:
-    """The sign of a − b."""
-    if a.op == b.op == "num":
-        return int(a.value > b.value) - int(a.value < b.value)
-    for root, other in ((a, b), (b, a)):
-        if root.op == "unknown" and root.value[1] and root is not other:
-            span, function = root.value
-            near = value_of(other)
-            # A root is the only zero for some way around its span.
-            if span.meets(near) and near.hi - near.lo < 2.0**-80 and vanishes(at(function, other)):
-                slope = range_of(derivative(function), Span(min(span.lo, near.lo), max(span.hi, near.hi)))
-                if slope and slope.sign:
-                    return 0
-    return sign_of(make("sub", a, b))
-
-
-def inside(point: Expr, low: Point, high: Point) -> bool:
-    return (low is None or order(low, point) < 0) and (high is None or order(point, high) < 0)
-
-
-def simplest(low: Fraction, high: Fraction) -> Fraction:
-    """The fraction of least denominator in a closed interval."""
-    if low <= 0 <= high:
-        return Fraction(0)
-    if high < 0:
-        return -simplest(-high, -low)
-    whole = low // 1
-    if whole == low or whole + 1 <= high:
-        return Fraction(whole + (whole != low))
-    return whole + 1 / simplest(1 / (high - whole), 1 / (low - whole))
-
-
-def sample(low: Point, high: Point) -> Expr:
-    """A simple number inside the interval, towards the end that is nearer 0."""
-    if low is None or high is None:
-        end = low or high
-        if end is None or sign_of(end) == (-1 if low else 1):
-            return ZERO
-        return number(_rational(end, 1) // 1 + 1 if low else -(-_rational(end, -1) // 1) - 1)
-    a, b = _rational(low, 1), _rational(high, -1)
-    if a >= b or (b - a).denominator.bit_length() > 600:
-        return make("div", make("add", low, high), number(2))
-    margin = min((b - a) / 4, Fraction(1, 2))
-    return number(simplest(a + margin, b - margin))
-
-
-def _rational(point: Expr, side: int) -> Fraction:
-    """A bound of the point, from above if `side` is 1."""
-    if point.op == "num":
-        return Fraction(point.value)
-    end = value_of(point).hi if side > 0 else value_of(point).lo
-    if not abs(end) < arb(2) ** 4000:
-        raise Undecided("a point is too far away")
-    return to_fraction(end) if abs(end) > arb(2) ** -4000 else Fraction(side, 2**4000)
 
 
 @lru_cache(maxsize=2048)
@@ -120,39 +58,6 @@ def zeros(function: Expr, low: Point, high: Point, most: int) -> tuple[Stretch, 
 def _in_order(points: list[Expr]) -> tuple[Stretch, ...]:
     points = sorted(points, key=cmp_to_key(order))
     return tuple(Stretch(p, p) for i, p in enumerate(points) if not i or order(points[i - 1], p))
-
-
-@lru_cache(maxsize=2048)
-def solved(function: Expr) -> list[Expr] | None:
-    """All the real zeros of a linear function, or of a rational function with rational coefficients."""
-    if slope := slope_of(function):
-        return [make("div", make("neg", at(function, ZERO)), slope)] if sign_of(slope) else []
-    algebra = Algebra()
-    try:
-        top, _ = algebra.ratio(function)
-    except Undecided:
-        return None
-    if algebra.atoms != [VARIABLE] or top.total_degree() > _HIGHEST_DEGREE:
-        return None
-    found = []
-    for factor, _ in top.factor()[1]:
-        by_degree = {powers[-1]: coefficient for powers, coefficient in factor.terms()}
-        polynomial = fmpq_poly([by_degree.get(k, 0) for k in range(max(by_degree) + 1)])
-        found += _irreducible_zeros(polynomial, algebra.expression(factor))
-    return found
-
-
-def _irreducible_zeros(polynomial: fmpq_poly, expr: Expr) -> list[Expr]:
-    *rest, top = (Fraction(int(c.p), int(c.q)) for c in polynomial.coeffs())
-    if len(rest) == 1:
-        return [number(-rest[0] / top)]
-    if len(rest) == 2:
-        centre = -rest[1] / top / 2
-        square = centre**2 - rest[0] / top
-        return [make(op, number(centre), Expr("sqrt", number(square))) for op in ("sub", "add") if square > 0]
-    return [
-        unknown(Span.of(root.real), expr) for root, _ in polynomial.complex_roots() if root.imag.is_zero()
-    ]
 
 
 class _Search:
@@ -301,6 +206,8 @@ class _Search:
 _FORMS = (
     (VARIABLE, VARIABLE),
     (VARIABLE * PI, VARIABLE / PI),
+    (Expr("sqrt", VARIABLE), VARIABLE**2),
+    (-Expr("sqrt", VARIABLE), VARIABLE**2),
     (Expr("log", VARIABLE), Expr("exp", VARIABLE)),
     (Expr("exp", VARIABLE), Expr("log", VARIABLE)),
 )
