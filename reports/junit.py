@@ -12,10 +12,10 @@ def render(report: Report) -> str:
     suite = ElementTree.SubElement(root, "testsuite", name=printable(report.title))
     for finding in report.findings:
         case = ElementTree.SubElement(
-            suite, "testcase", classname=printable(finding.subject), name=finding.claim
+            suite, "testcase", classname=printable(finding.subject), name=printable(finding.claim)
         )
         message = printable(f"{finding.verdict}: {finding.summary}")
-        evidence = "\n".join(f"{key}: {cell(value)}" for key, value in finding.evidence.items())
+        evidence = "\n".join(f"{cell(key)}: {cell(value)}" for key, value in finding.evidence.items())
         if outcome := _outcome(finding):
             ElementTree.SubElement(case, outcome, message=message).text = evidence
         else:

@@ -74,7 +74,7 @@ def geometry(plot: Plot) -> dict[str, Any]:
         ys.append([0.5 if plot.log_y else 0])
         if len(centres := _scaled(bars.x, plot.log_x)) > 1:
             edges = centres[[0, -1]] + np.array([-0.5, 0.5]) * (centres[1] - centres[0])
-            xs.append(10**edges if plot.log_x else edges)
+            xs.append(10 ** np.clip(edges, -299, 299) if plot.log_x else edges)
     x = Axis.over([*xs, [at for at, _ in plot.marks]], plot.log_x, LEFT, RIGHT, 0.015)
     y = Axis.over(ys, plot.log_y, BOTTOM, TOP, 0.05)
     marks = [(float(x.pixels([at])[0]), label) for at, label in plot.marks]

@@ -97,7 +97,7 @@ def _blown_up(run: Sweep, witness: Witness) -> Finding:
         )
     evidence = {"cycle": witness.cycle, "limit": BLOW_UP, "bound": None}
     if escaped:
-        summary = f"The run blows up: by cycle {witness.cycle + 1:,} the weights pass {BLOW_UP:.0e} or overflow ({how}). Lower the rate."
+        summary = f"The run blows up: in cycle {witness.cycle:,} or the next, the weights pass {BLOW_UP:.0e} or overflow ({how}). Lower the rate."
         return Finding("A3", run.subject, Verdict.REFUTED, summary, evidence)
     summary = f"In cycle {witness.cycle:,}, E or its gradient is no longer a finite double. Lower the rate."
     return Finding("A3", run.subject, Verdict.UNDECIDED, summary, evidence, required=True)

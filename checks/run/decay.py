@@ -33,11 +33,12 @@ def summed_lemma(run: Sweep, *, confirm: bool = True) -> Finding:
     sides = (
         f"The least ‖∇E‖² over {counted(tally.cycles, 'cycle')} is {least:.3g}, and its bound is {bound:.3g}."
     )
-    if not np.isfinite(bound) or not tally.resolved[at.LOCAL_DELTA]:
+    holds = least <= bound * (1 + tally.cycles * 2.0**-50)
+    if not np.isfinite(bound) or (holds and not tally.resolved[at.LOCAL_DELTA]):
         return Finding(
             "summed-lemma", run.subject, Verdict.UNDECIDED, "The bound is infinite, or lost in rounding."
         )
-    if least <= bound * (1 + tally.cycles * 2.0**-50):
+    if holds:
         return Finding("summed-lemma", run.subject, Verdict.OBSERVED, sides, evidence)
     if confirm:
         return Finding(

@@ -1,7 +1,8 @@
 """The `exact` strength: one cycle, rerun at shrinking rates, against the limits that sympy derives.
 
-A quantity over its power of η tends to its limit at the rate O(η). So the gap between two rungs bounds
-what is left at the lower one, and no tolerance has to be chosen.
+A quantity over its power of η tends to its limit at the rate O(η). So what is left after
+extrapolating from two rungs is small beside their difference, and beside the upper one's distance from the
+limit. No tolerance has to be chosen.
 """
 
 import math
@@ -24,7 +25,8 @@ from backproof.theory.limits import POWERS, Quantities, limits
 
 # Fractions of the run's own rate: two rungs to judge by, two to confirm by, and some more for the plot.
 _JUDGING, _CONFIRMING, _PLOTTED = (1e-9, 1e-10), (1e-30, 1e-31), (1.0, 1e-2, 1e-5)
-_DIGITS, _CONFIRMING_DIGITS = 56, 130
+_LEAST_RATE = 1e-30
+_DIGITS = 50
 _ALLOWANCES = (at.PAPER_D, at.PAPER_PSI, at.PAPER_R, at.PAPER_DELTA)
 
 
@@ -119,7 +121,8 @@ class Ladder:
         ):
             extrapolated = b + (b - a) / (ratio - 1)
             size, above, below = np.abs(limit).max(), np.abs(a).max(), np.abs(b).max()
-            tolerance = 4 * np.abs(a - b).max() + 2 * noise + 8 * np.spacing(size)
+            left = min(4 * np.abs(a - b).max(), np.abs(a - limit).max() / 2)
+            tolerance = left + 2 * noise + 8 * np.spacing(size)
             order = power + np.log(above / below) / math.log(ratio) if below > 100 * noise else math.nan
             gap = np.abs(extrapolated - limit).max()
             comparisons.append(
@@ -130,21 +133,26 @@ class Ladder:
 
 def climb_own(case: Case, *, plotted: bool) -> Climb | None:
     """None at a breakpoint. Arb does the screening, as it is several times faster than mpmath."""
-    rate = float(case.rates[0])
-    with arb_numbers(_DIGITS) as numbers:
+    rate = max(float(case.rates[0]), _LEAST_RATE)
+    with arb_numbers(_digits(rate * _JUDGING[-1])) as numbers:
         ladder = Ladder(case, numbers)
         if ladder.at_breakpoint(rate * _JUDGING[0]):
             return None
         rungs = [ladder.own_rung(rate * part) for part in _PLOTTED * plotted + _JUDGING]
         comparisons = ladder.compare(*rungs[-2:])
     if any(comparison.broken for comparison in comparisons):
-        with mpmath_numbers(_CONFIRMING_DIGITS) as numbers:
+        with mpmath_numbers(_digits(rate * _CONFIRMING[-1])) as numbers:
             ladder = Ladder(case, numbers)
             comparisons = ladder.compare(*(ladder.own_rung(rate * part) for part in _CONFIRMING))
     resolved = [
         math.isfinite(c.gap) and (c.tolerance < c.limit / 10 or c.tolerance < 1e-6) for c in comparisons
     ]
     return Climb(rungs, comparisons, [comparison.broken for comparison in comparisons], resolved)
+
+
+def _digits(rate: float) -> int:
+    """Enough to leave 30 in a difference of order η², rounded up to whole machine words."""
+    return 19 * math.ceil((30 - 2 * math.log10(min(rate, 1))) / 19)
 
 
 def climb_floats(case: Case, paths: Paths, meter: Meter, *, confirm: bool) -> Climb | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from flint import arb
 
+from backproof.checks.exhibits import Table
 from backproof.checks.findings import Finding, Verdict, counted
 from backproof.checks.run.exact import exact_findings
 from backproof.checks.run.inequalities import judge
@@ -38,41 +39,46 @@ def lemma_findings(run: Sweep, *, rerun: bool, confirm: bool = True) -> list[Fin
     """`rerun` says that the trainer can be run on other cases, as the `exact` strength needs."""
     sups = () if run.effort.tight_constants else tabulated(run.effort.table_bits)
     values = constants(run.case.problem, largest_weights(run), *sups)
-    bounds, method, tally = factors(values), run.case.method, run.tally
-    found = {}
-    for claim in ("lemma-4.4.paper", "lemma-4.4.local", "lemma-4.5.paper", "lemma-4.5.local", "equation-66"):
-        if method != Method.BATCH or "4.4" not in claim:
-            found[claim] = judge(
-                run, claim, bounds, confirm=confirm and (method != Method.RANDOM or "4.5" not in claim)
-            )
-    if rerun:
-        found |= {finding.claim: finding for finding in exact_findings(run, confirm=confirm)}
-    for claim in LEMMAS:
+    bounds, method = factors(values), run.case.method
+    exact = {finding.claim: finding for finding in exact_findings(run, confirm=confirm)} if rerun else {}
+
+    def on(claim: str) -> Finding:
         if method == Method.BATCH and "4.4" in claim:
             why = "A batch cycle is one step, so there is nothing within it to bound."
-            found[claim] = Finding(claim, run.subject, Verdict.SKIPPED, why)
-        elif claim not in found:
-            why = "A recorded run cannot be rerun at smaller rates."
-            found[claim] = Finding(claim, run.subject, Verdict.SKIPPED, why)
-        else:
-            paper = claim.endswith("paper")
-            informative = (
-                tally.census.below(-1, 1 / bounds["C8"]) if paper and bounds["C8"] else tally.sums.informative
+            return Finding(claim, run.subject, Verdict.SKIPPED, why)
+        if claim.endswith("exact") and not rerun:
+            return Finding(
+                claim, run.subject, Verdict.SKIPPED, "A recorded run cannot be rerun at smaller rates."
             )
-            more = {"informative_cycles": min(informative, found[claim].evidence["cycles"])}
-            more |= {"constants": shown(values)} if paper else {}
-            more |= (
-                {"psi_measured_in_full_cycles": run.full_psi_cycles}
-                if "4.4" in claim and "exact" not in claim
-                else {}
+        outside = method == Method.RANDOM and "4.5" in claim
+        finding = _annotated(
+            exact.get(claim) or judge(run, claim, bounds, confirm=confirm and not outside), run, values
+        )
+        return _outside_premise(finding, run) if outside else finding
+
+    return [*map(on, LEMMAS), judge(run, "equation-66", bounds, confirm=confirm), *_descent(run, confirm)]
+
+
+def _annotated(finding: Finding, run: Sweep, values: Constants) -> Finding:
+    """With the constants, and the count of the cycles on which Lemma 4.5 forces E down."""
+    evidence, summary, exhibits = dict(finding.evidence), finding.summary, [*finding.exhibits]
+    informative = run.tally.sums.informative
+    if finding.claim.endswith("paper"):
+        evidence["constants"] = shown(values)
+        informative = run.tally.census.below(-1, float(1 / values.C8) if values.C8 > 0 else math.inf)
+    evidence["informative_cycles"] = min(informative, evidence["cycles"])
+    match finding.claim:
+        case "lemma-4.4.paper" | "lemma-4.4.local":
+            evidence["psi_measured_in_full_cycles"] = run.full_psi_cycles
+        case "lemma-4.5.local" if finding.holds:
+            summary += f" It forces E down on {evidence['informative_cycles']:,}."
+        case "lemma-4.5.paper" if run.effort.illustrate:
+            caption = "Certified upper bounds, computed from the data, the largest ‖w‖ and the formulas."
+            names = [name for name in Constants._fields if name.startswith("C")]
+            exhibits.append(
+                Table("The constants", caption, names, [[evidence["constants"][name] for name in names]])
             )
-            found[claim] = replace(found[claim], evidence={**found[claim].evidence, **more})
-    if (local := found["lemma-4.5.local"]).holds:
-        forced = f" It forces E down on {local.evidence['informative_cycles']:,}."
-        found[local.claim] = replace(local, summary=local.summary + forced)
-    if method == Method.RANDOM:
-        found |= {claim: _outside_premise(found[claim], run) for claim in LEMMAS if "4.5" in claim}
-    return [*(found[claim] for claim in (*LEMMAS, "equation-66")), *_descent(run, confirm)]
+    return replace(finding, summary=summary, evidence=evidence, exhibits=exhibits)
 
 
 def _outside_premise(finding: Finding, run: Sweep) -> Finding:

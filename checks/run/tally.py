@@ -49,7 +49,9 @@ class Census:
             self._bins, self._recent = counts if self._bins is None else counts + self._bins, values[:, :0]
 
     def below(self, stream: int, limit: float) -> int:
-        earlier = 0 if self._bins is None else self._bins[stream, : self._bin(np.array([limit]))[0]].sum()
+        earlier = (
+            0 if self._bins is None else self._bins[stream, : self._bin(np.array([limit], float))[0]].sum()
+        )
         return int(earlier + np.count_nonzero(self._recent[stream] < limit))
 
     @staticmethod

@@ -82,6 +82,11 @@ def _place(table: Columns, row: int, name: str) -> str:
 
 
 def _refuse(table: Columns, index: int, row: int, mark: str) -> NoReturn:
+    if index == len(table.names) - 1:
+        # Among a target's words, it is a gap that is wrong, and not the first word.
+        row = next(
+            (i for i, cell in enumerate(table.cells[index]) if _tidy(str(cell)).casefold() in _MISSING), row
+        )
     name, text = table.names[index], _tidy(str(table.cells[index][row]))
     place = _place(table, row, name)
     if text.casefold() in _MISSING:

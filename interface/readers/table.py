@@ -75,7 +75,7 @@ def _read_parquet(path: PathLike, target: str, drop: Sequence[str]) -> Columns:
     with opened(path, megabytes=1000), duckdb.connect() as database:
         try:
             table = database.read_parquet(glob.escape(str(Path(path).resolve())), hive_partitioning=False)
-            places = choose(table.columns, target, drop)
+            places = choose(header := table.columns, target, drop)
             rows = table.shape[0]
             check_cells(rows * len(places))
             picked = [
@@ -91,7 +91,7 @@ def _read_parquet(path: PathLike, target: str, drop: Sequence[str]) -> Columns:
         np.ma.filled(c, np.nan) if c.dtype.kind == "f" else [text or "" for text in c.tolist()]
         for c in columns
     ]
-    return Columns([table.columns[i] for i in places], cells, range(1, rows + 1), "row")
+    return Columns([header[i] for i in places], cells, range(1, rows + 1), "row")
 
 
 def _is_numeric(kind: str) -> bool:
