@@ -23,7 +23,7 @@ _CYCLES, _RUN_WORK = (20, 1000), 1e9
 def standardised(columns: Array) -> Array:
     """Mean 0 and standard deviation 1. No column may be constant."""
     # Dividing first keeps the squares of very large or small numbers in range.
-    scaled = columns / np.abs(columns).max(axis=0)
+    scaled: Array = columns / np.abs(columns).max(axis=0)
     scaled -= scaled.mean(axis=0)
     scaled /= np.sqrt(np.einsum("j...,j...->...", scaled, scaled) / len(scaled))
     return scaled
@@ -64,7 +64,7 @@ def stable_schedule(problem: Problem, start: Array, method: Method, seed: int) -
     sample = problem.on(np.sort(rows))
     thinning = problem.samples / sample.samples
     with np.errstate(all="ignore"):
-        rate = _FIRST_STEP / (_curvature(sample, start) * thinning)
+        rate = _FIRST_STEP / (_curvature(sample, start) * thinning or np.inf)
         rate = rate if 0 < rate < 1e3 else 1 / problem.samples
         for _ in range(_PILOT_TRIES):
             pilot = Case(
@@ -79,10 +79,10 @@ def stable_schedule(problem: Problem, start: Array, method: Method, seed: int) -
 def _curvature(problem: Problem, weights: Array) -> float:
     """The size of the Hessian's largest eigenvalue, by power iteration on differences of gradients."""
     gradient = Backprop(problem).gradient
-    base, direction, size = gradient(weights), np.ones(problem.size) / np.sqrt(problem.size), np.float64(0)
+    base, direction, size = gradient(weights), np.ones(problem.size) / np.sqrt(problem.size), 0.0
     for _ in range(10):
         image = (gradient(weights + 1e-4 * direction) - base) / 1e-4
-        size = np.linalg.norm(image)
+        size = float(np.linalg.norm(image))
         direction = image / size
     return size
 

@@ -1,6 +1,7 @@
 """Measures stretches of a run: in the compiled kernel, or one cycle in mpmath."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,8 @@ class Meter:
         while True:
             weights = self.layout.pack(stretch.start)
             run = (weights, stretch.rates, stretch.orders, path, stretch.eps, EPSILON, full_cycles, rows)
-            measure(self.compiled.net, *self.tables, *self.buffers, *run)
+            arguments: tuple[Any, ...] = (self.compiled.net, *self.tables, *self.buffers, *run)
+            measure(*arguments)
             if not self._extend_tables(rows):
                 return rows, self.layout.unpack(weights)
 
@@ -80,7 +82,7 @@ class Meter:
             interpreted(measure)(
                 net, *self.tables, *buffers, cycle.orders, path, cycle.eps, 10.0**-digits, full, rows
             )
-            return rows[0].astype(float)
+            return np.array(rows[0], float)
 
     def _packed(self, paths: Array | None) -> Array:
         if paths is None:

@@ -8,6 +8,8 @@ import numpy as np
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.formula import Formula
 
+MAX_WEIGHTS = 250_000
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:

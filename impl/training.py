@@ -49,10 +49,10 @@ class Compiled:
 
 def stretch(case: Case, first: int, count: int) -> tuple[Array, Array]:
     """The rates and orders of `count` cycles, in the form that the kernel takes."""
-    rates = np.require(case.rates_from(first, count), np.float64, "CW")
+    rates = np.require(case.rates_from(first, count), np.float64, ["C", "W"])
     if case.method == Method.BATCH:
         return rates, np.zeros((count, 0), np.int64)
-    return rates, np.require(case.orders_from(first, count), np.int64, "CW")
+    return rates, np.require(case.orders_from(first, count), np.int64, ["C", "W"])
 
 
 def train(case: Case, weights: Array, first: int, count: int) -> Array:

@@ -7,11 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from backproof.api.audit import audit as audit
+    from backproof.api.campaign import test as test
+    from backproof.api.paper import paper as paper
+    from backproof.api.replay import replay as replay
+    from backproof.api.schedule import schedule as schedule
+    from backproof.api.trace import trace as trace
     from backproof.api.verify import demo as demo
     from backproof.api.verify import verify as verify
+    from backproof.api.watch import watch as watch
     from backproof.checks.findings import Finding as Finding
     from backproof.checks.findings import Verdict as Verdict
     from backproof.impl.case import Case as Case
+    from backproof.pytest_plugin import parametrize_with_claims as parametrize_with_claims
+    from backproof.readers.report import load_report as load_report
     from backproof.reports.report import Report as Report
     from backproof.theory.errors import InputError as InputError
     from backproof.theory.formulas.formula import Formula as Formula

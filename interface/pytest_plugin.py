@@ -38,7 +38,7 @@ class _Campaign:
             name: self.config.getoption(f"backproof_{name}")
             for name in ("profile", "examples", "seed", "jobs")
         }
-        options = self.options | ({"examples": None} if given["profile"] else {})
+        options: dict[str, Any] = self.options | ({"examples": None} if given["profile"] else {})
         report = test(**options | {name: value for name, value in given.items() if value is not None})
         self.config.stash[_PENDING].append(report)
         if report.partial:

@@ -130,11 +130,13 @@ class Derivatives:
 
     def sample_gradients(self) -> Array:
         """∇e_j, a row for each sample."""
-        return self._rows(*derivation().first(*self._values), self.weights)
+        by_u, by_z = derivation().first(*self._values)
+        return self._rows(by_u, by_z, self.weights)
 
     def hessian_products(self, directions: Array) -> Array:
         """H_j times row j of `directions`, or times the one direction, a row for each sample."""
-        return self._rows(*self.second_order(directions)[:2], directions)
+        by_u, by_z, _, _ = self.second_order(directions)
+        return self._rows(by_u, by_z, directions)
 
     def second_order(self, directions: Array) -> tuple[Array, Array, Array, Array]:
         """The rates of change of ∂e/∂u, ∂e/∂z, u and z along the directions."""

@@ -44,7 +44,7 @@ class Failures:
         return shrink(self.plan, suspects[claim].seed, claim)
 
     def _refutation(self, claim: str, smallest: Case | None, worst: Case) -> Finding | None:
-        """Shrinking makes a numerical failure look marginal, so the worst case is kept beside the smallest."""
+        """Shrinking makes a numerical failure look marginal, so the worst case is kept too."""
         cases = {"smallest": smallest, "worst": worst}
         refuted = {
             role: (case, found)

@@ -44,7 +44,10 @@ def fault_matrix(
         columns,
         rows,
     )
-    summary = f"A lemma check alone refutes each of {counted(len(names), 'known fault')} within {counted(examples, 'case')}."
+    summary = (
+        f"A lemma check alone refutes each of {counted(len(names), 'known fault')} within "
+        f"{counted(examples, 'case')}."
+    )
     finding = Finding(
         "faults",
         "known faults",

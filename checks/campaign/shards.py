@@ -139,7 +139,7 @@ class _Failed(Exception):
 
 
 def shrink(plan: Plan, seed: int, claim: str) -> Case | None:
-    """The smallest case that Hypothesis finds, in a bounded number of tries, on which the claim seems to fail."""
+    """The smallest case on which the claim seems to fail that Hypothesis finds in a few hundred tries."""
     known: dict[str, bool] = {}
     failures: list[Case] = []
     tries = 0

@@ -59,7 +59,8 @@ class Campaign:
                 groups.setdefault((place, name, value), []).append(outcome)
         rows = [[name, value, *_counts(group)] for (_, name, value), group in sorted(groups.items())]
         caption = (
-            "A case is discarded if the right trainer leaves its ball. It is non-trivial if it has two samples or "
+            "A case is discarded if the right trainer leaves its ball. "
+            "It is non-trivial if it has two samples or "
             "more, and Lemma 4.4 or 4.5 was measured above rounding."
         )
         return [Table("Cases", caption, ["by", "", *_COUNTS], rows)]
@@ -90,7 +91,10 @@ class Campaign:
             claim.endswith("exact") and self.plan.trainer
         )
         if suspects:
-            summary = f"It seems to fail on {counted(suspects, 'case')}, but mpmath did not confirm the worst of them."
+            summary = (
+                f"It seems to fail on {counted(suspects, 'case')}, "
+                "but mpmath did not confirm the worst of them."
+            )
             return Finding(claim, self.plan.subject, Verdict.UNDECIDED, summary, evidence, required=True)
         if not held:
             verdict = (
@@ -114,7 +118,10 @@ class Campaign:
         if not found:
             return Finding("sharp-decay", self.plan.subject, Verdict.SKIPPED, "No problem was built for it.")
         worst = max(found, key=lambda finding: finding.evidence["relative_error"])
-        summary = f"Within {TOLERANCE:.0%} on {counted(len(found), 'problem')} built for it; at worst {worst.evidence['relative_error']:.2%}."
+        summary = (
+            f"Within {TOLERANCE:.0%} on {counted(len(found), 'problem')} built for it; "
+            f"at worst {worst.evidence['relative_error']:.2%}."
+        )
         return replace(
             worst,
             summary=summary if worst.holds else worst.summary,
@@ -125,7 +132,8 @@ class Campaign:
 def _held(held: list[Result], results: list[Result]) -> str:
     proved = all(result.verdict == Verdict.PROVED for result in held)
     undecided = sum(result.verdict == Verdict.UNDECIDED for result in results)
-    return f"{'Proved for' if proved else 'Held on'} {counted(len(held), 'case')}{f' ({undecided:,} more are undecided)' * bool(undecided)}."
+    rest = f", and undecided on {undecided:,}" if undecided else ""
+    return f"{'Proved for' if proved else 'Held on'} {counted(len(held), 'case')}{rest}."
 
 
 def _counts(outcomes: Sequence[Outcome]) -> list[int]:

@@ -53,10 +53,16 @@ def bounded_weights(run: Sweep, *, rates_proved: bool) -> Finding:
                 "bound_u": float_above(proof.u),
                 "bound_V": float_above(proof.V),
             }
-            summary = f"The penalty keeps ‖w‖ within {bounds['bound'] * 1.001:.4g} for ever. The run reached {largest:.4g}."
+            summary = (
+                f"The penalty keeps ‖w‖ within {bounds['bound'] * 1.001:.4g} for ever. "
+                f"The run reached {largest:.4g}."
+            )
             return Finding("A3", run.subject, Verdict.PROVED, summary, evidence | bounds)
         else:
-            summary = f"‖w‖ reached {largest:.4g}, past the bound of {float_above(proof.w):.4g} that the penalty should give."
+            summary = (
+                f"‖w‖ reached {largest:.4g}, past the bound of {float_above(proof.w):.4g} that the "
+                "penalty should give."
+            )
             return Finding("A3", run.subject, Verdict.UNDECIDED, summary, evidence, required=True)
     return Finding("A3", run.subject, Verdict.OBSERVED, summary, evidence)
 
@@ -68,7 +74,10 @@ def bounded_output_weights(run: Sweep) -> Finding:
     problem, on_line = run.case.problem, bounds_on_line(run.case.g)
     if not all(bound.bounded for bound in on_line):
         known = any(bound.bounded is False for bound in on_line)
-        summary = f"g, g′ and Lip g′ are not {'all' if known else 'known to be'} bounded on ℝ, so the theorem needs (A3) itself."
+        summary = (
+            f"g, g′ and Lip g′ are not {'all' if known else 'known to be'} bounded on ℝ, "
+            "so the theorem needs (A3) itself."
+        )
         return Finding("A3-prime", run.subject, Verdict.SKIPPED, summary)
     # A penalty's pull on V grows with V, so it brings V back into the constants.
     largest = largest_weights(run, at.WEIGHTS if problem.penalty else at.OUTPUT_WEIGHTS)
@@ -97,7 +106,10 @@ def _blown_up(run: Sweep, witness: Witness) -> Finding:
         )
     evidence = {"cycle": witness.cycle, "limit": BLOW_UP, "bound": None}
     if escaped:
-        summary = f"The run blows up: in cycle {witness.cycle:,} or the next, the weights pass {BLOW_UP:.0e} or overflow ({how}). Lower the rate."
+        summary = (
+            f"The run blows up: in cycle {witness.cycle:,} or the next, "
+            f"the weights pass {BLOW_UP:.0e} or overflow ({how}). Lower the rate."
+        )
         return Finding("A3", run.subject, Verdict.REFUTED, summary, evidence)
     summary = f"In cycle {witness.cycle:,}, E or its gradient is no longer a finite double. Lower the rate."
     return Finding("A3", run.subject, Verdict.UNDECIDED, summary, evidence, required=True)

@@ -72,8 +72,10 @@ def _finding(run: Sweep, claim: str, climbs: dict[int, Climb], samples: int, con
     if off and confirm:
         verdict = Verdict.REFUTED
         summary = (
-            f"From the start of cycle {cycle:,}, {_SYMBOLS[place]}/{'η²' if POWERS[place] == 2 else 'η'} misses its limit, of size "
-            f"{worst.limit:.6g}, by {worst.gap:.3g}; the ladder allows {worst.tolerance:.2g}. Confirmed in mpmath."
+            f"From the start of cycle {cycle:,}, {_SYMBOLS[place]}/{'η²' if POWERS[place] == 2 else 'η'} "
+            "misses its limit, of size "
+            f"{worst.limit:.6g}, by {worst.gap:.3g}; the ladder allows {worst.tolerance:.2g}. "
+            "Confirmed in mpmath."
         )
     elif off:
         verdict, summary = (

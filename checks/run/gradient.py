@@ -50,7 +50,8 @@ def gradient_finding(run: Sweep) -> Finding:
             which = "hand-written" if wrong else "compiled"
             return finding(
                 Verdict.REFUTED,
-                f"At cycle {cycle:,} the {which} gradient is {evidence['difference']:.3g} away from sympy's, which was computed in mpmath.",
+                f"At cycle {cycle:,} the {which} gradient is {evidence['difference']:.3g} away from "
+                "sympy's, which was computed in mpmath.",
             )
         if np.isfinite([rough, allowed, fine]).all():
             in_floats.append(rough)
@@ -66,7 +67,8 @@ def gradient_finding(run: Sweep) -> Finding:
     }
     return finding(
         Verdict.OBSERVED,
-        f"sympy's equals (4) and (5). At {counted(len(cycles), 'point')} of the run, the hand-written one is within "
+        f"sympy's equals (4) and (5). At {counted(len(cycles), 'point')} of the run, "
+        "the hand-written one is within "
         f"{max(in_floats):.1e} of it in float64, and within {max(in_mpmath):.1e} at {digits} digits.",
     )
 

@@ -141,8 +141,10 @@ def _verdict(parts: list[Measured], evidence: dict[str, Any], confirm: bool) -> 
                 evidence["worst"] = found | {"confirmed_digits": run.effort.digits}
                 step = f", step {found['step']:,}" if "step" in found else ""
                 return Verdict.REFUTED, (
-                    f"In cycle {suspect.cycle:,}{step}, {found['quantity']} = {found['observed']:.6g} is above its "
-                    f"bound {part.inequality.bound} = {found['bound']:.6g}; rounding allows {found['allowance']:.2g}. "
+                    f"In cycle {suspect.cycle:,}{step}, {found['quantity']} = {found['observed']:.6g} is "
+                    "above its "
+                    f"bound {part.inequality.bound} = {found['bound']:.6g}; "
+                    f"rounding allows {found['allowance']:.2g}. "
                     f"Confirmed in mpmath at {run.effort.digits} digits."
                 )
         cleared = len(suspects) if confirm and not part.inequality.constant else -1

@@ -16,7 +16,7 @@ from backproof.impl.case import Case
 from backproof.impl.kernel import rows as at
 from backproof.impl.methods import Method
 from backproof.impl.training import Compiled, stretch
-from backproof.theory.formulas.arithmetic import Arithmetic, Array, mpmath_numbers
+from backproof.theory.formulas.arithmetic import Array, mpmath_numbers
 
 _FLOAT_DIGITS = 16.0
 # The two runs have parted once half of float64's digits are gone.
@@ -82,7 +82,10 @@ def precision_finding(run: Sweep) -> Finding:
         span = f"a cycle through {case.problem.samples:,} of the {run.case.problem.samples:,} samples"
     if slip > allowed > 0 and steepest.cycle < run.tally.cycles:
         verdict = Verdict.REFUTED
-        summary = f"One step of cycle {steepest.cycle:,} is {slip:.3g} away from mpmath's; rounding allows {allowed:.2g}."
+        summary = (
+            f"One step of cycle {steepest.cycle:,} is {slip:.3g} away from mpmath's; "
+            f"rounding allows {allowed:.2g}."
+        )
     elif parted is None:
         verdict, summary = (
             Verdict.OBSERVED,
@@ -90,7 +93,10 @@ def precision_finding(run: Sweep) -> Finding:
         )
     else:
         verdict = Verdict.UNDECIDED
-        summary = f"float64 and mpmath part in cycle {parted:,}, as the run amplifies rounding; {least:.1f} digits are left after {span}."
+        summary = (
+            f"float64 and mpmath part in cycle {parted:,}, as the run amplifies rounding; "
+            f"{least:.1f} digits are left after {span}."
+        )
     return Finding(
         "precision",
         run.subject,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Protocol
 
 import numpy as np
@@ -108,8 +108,7 @@ def _cores() -> int:
 
 def _spans(cycles: int, marks: set[int], length: int) -> Iterator[tuple[int, int]]:
     """(first, count) for stretches of at most `length` cycles, one starting at each mark."""
-    ends = sorted(marks | {cycles})
-    for start, end in zip(ends, ends[1:], strict=False):
+    for start, end in pairwise(sorted(marks | {cycles})):
         for first in range(start, end, length):
             yield first, min(length, end - first)
 
@@ -144,7 +143,8 @@ def _in_threads(
         own.meter = spare.pop() if spare else Meter(case.problem, meter.bits, smooth=meter.smooth)
 
     def measure(part: Stretch) -> Measured:
-        return part, *own.meter.measure(part, full - part.first)
+        rows, weights = own.meter.measure(part, full - part.first)
+        return part, rows, weights
 
     trainer, weights = Compiled(case.problem), case.start
     pending: deque[Future[Measured]] = deque()

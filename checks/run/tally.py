@@ -72,7 +72,7 @@ class Sums:
 
 
 class Tally:
-    """A score is (observed − allowance) ÷ bound: above 1, or above the paper's constant, it is a violation."""
+    """A score is (observed − allowance) ÷ bound: above 1, or the paper's constant, it is a violation."""
 
     def __init__(self, cycles: int) -> None:
         self.cycles = 0

@@ -28,8 +28,9 @@ def prepare_form(
     slot: int,
     closing: bool,
 ) -> None:
-    """The hidden layer's part of a form, where D = `weights` − w_0. A is D in the `closing` sum, else ∇E(w_0).
+    """The hidden layer's part of a form, where D = `weights` − w_0.
 
+    A is D in the `closing` sum, and otherwise ∇E(w_0).
     The sample's pre-activations at `weights` are in `new_z`, from `first` on.
     """
     p, last = net.width, len(weights) - WIDTH

@@ -17,7 +17,8 @@ WHERE, EITHER, LT, LE, EQ, NOT, SQRT, FLOOR, C_LIBRARY = range(10, 19)
 # A condition is 0 where it is false and positive where it is true, so `and` is a product and `or` a sum.
 _SINGLE = {
     "add": ADD, "sub": SUB, "mul": MUL, "square": MUL, "div": DIV, "neg": NEG, "chain": CHAIN, "where": WHERE,
-    "either": EITHER, "lt": LT, "le": LE, "eq": EQ, "and": MUL, "or": ADD, "not": NOT, "sqrt": SQRT, "floor": FLOOR,
+    "either": EITHER, "lt": LT, "le": LE, "eq": EQ, "and": MUL, "or": ADD, "not": NOT,
+    "sqrt": SQRT, "floor": FLOOR,
 }  # fmt: skip
 # One instruction computes both of a pair, as they share their exponential.
 _PAIRS = {

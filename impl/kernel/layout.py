@@ -75,7 +75,7 @@ class Layout:
     def net(self) -> Net:
         """It holds scratch space, so each thread needs its own."""
         problem, capacity = self.problem, max(_CAPACITY, self.units)
-        inputs = np.require(problem.inputs, np.float64, "CW")
+        inputs = np.require(problem.inputs, np.float64, ["C", "W"])
         targets, norms = np.zeros((2, self.slots))
         targets[: problem.samples] = problem.targets
         norms[: problem.samples] = np.sqrt(np.einsum("jq,jq->j", inputs, inputs))

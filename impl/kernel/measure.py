@@ -17,7 +17,7 @@ from backproof.impl.kernel.observed import (
     observe_step,
     penalty_inner,
 )
-from backproof.impl.kernel.passes import ALL, combine, copy, preactivate, project, survey
+from backproof.impl.kernel.passes import YES, combine, copy, preactivate, project, survey
 from backproof.impl.kernel.rows import record, tighter
 from backproof.impl.kernel.workspace import Workspace
 from backproof.theory.bounds.cells import Cells
@@ -53,7 +53,7 @@ def measure(
     steps, samples = max(orders.shape[1], 1), work.samples
     batch = orders.shape[1] == 0
     given = batch or len(path) > 0
-    survey(net, weights, here, ALL)
+    survey(net, weights, here, YES)
     for m in range(len(rates)):
         rate = rates[m]
         copy(work.start, weights, 0)
@@ -68,7 +68,7 @@ def measure(
         for k in range(steps):
             j = 0 if batch else orders[m, k]
             preactivate(net, weights, j)
-            prepare_form(net, g, work, here, weights, net.g.registers, 0, j, k, not ALL)
+            prepare_form(net, g, work, here, weights, net.g.registers, 0, j, k, not YES)
             if net.penalty:
                 combine(work.moved, weights, -1.0, work.start)
                 pull += penalty_inner(net, here.gradient, work.moved)
@@ -86,7 +86,7 @@ def measure(
         combine(work.moved, weights, -1.0, work.start)
         online = (zero, zero) if batch else sum_forms(f, work.forms, pull)
         for j in range(net.samples):
-            prepare_form(net, g, work, here, weights, there.z, j * net.units, j, j, ALL)
+            prepare_form(net, g, work, here, weights, there.z, j * net.units, j, j, YES)
         closing = sum_forms(f, work.forms, net.samples * penalty_inner(net, work.moved, work.moved))
         bounds = rate * online[0] + closing[0] / 2, rate * online[1] + closing[1] / 2
 

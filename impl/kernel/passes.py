@@ -11,13 +11,13 @@ from backproof.impl.kernel.layout import Net, Point
 from backproof.theory.formulas.arithmetic import Array
 
 Lanes = Any
-# numba would compile a function once more for the literal True.
-ALL = np.True_
+# Passed in place of the literal True, for which numba would compile the callee a second time.
+YES: Any = np.True_
 
 
 @inlined
 def preactivate(net: Net, weights: Array, j: int) -> None:
-    """V x for one sample, as the points of g's machine. Two sums, so that neither waits long for the other."""
+    """V x for one sample, as the points of g's machine. Two sums, so that neither waits long."""
     p, x = net.width, net.inputs
     for i in range(0, net.units, WIDTH):
         even, odd = splat(0.0), splat(0.0)
@@ -192,10 +192,10 @@ def survey(net: Net, weights: Array, point: Point, whole: bool) -> None:
 
 @entry
 def train(net: Net, weights: Array, rates: Array, orders: Array, point: Point, path: Array) -> None:
-    """Train in place, a cycle for each rate; by batch if `orders` has no columns. A `path` takes each step."""
+    """Train in place, a cycle for each rate; by batch if `orders` has no columns. `path` takes each step."""
     for m in range(len(rates)):
         if orders.shape[1] == 0:
-            survey(net, weights, point, ALL)
+            survey(net, weights, point, YES)
             combine(weights, weights, -rates[m], point.gradient)
         for k in range(orders.shape[1]):
             step(net, weights, orders[m, k], rates[m])

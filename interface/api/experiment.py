@@ -1,7 +1,7 @@
 """From a user's data and settings to a case, with a sentence for each choice that is made on the way."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,13 @@ from backproof.impl.defaults import (
 )
 from backproof.impl.files import PathLike
 from backproof.impl.methods import Method
-from backproof.impl.network import Problem, with_ones
+from backproof.impl.network import MAX_WEIGHTS, Problem, with_ones
 from backproof.readers.arguments import real, whole
 from backproof.readers.table import TrainingSet, read_table
 from backproof.theory.errors import InputError, suggestion
 from backproof.theory.formulas.formula import Formula
 
-MAX_HIDDEN, MAX_WEIGHTS, MAX_UNIT_VALUES, MAX_CYCLES = 4096, 250_000, 20_000_000, 1_000_000_000
+MAX_HIDDEN, MAX_UNIT_VALUES, MAX_CYCLES = 4096, 20_000_000, 1_000_000_000
 _METHOD_NAMES = {"ogm-f": "fixed", "ogm-ss": "shuffled", "ogm-cs": "random"}
 
 
@@ -82,7 +82,7 @@ def build_case(data: TrainingSet, settings: Settings) -> tuple[Case, list[str]]:
     hidden, seed = whole("hidden", settings.hidden, 1, MAX_HIDDEN), whole("seed", settings.seed, 0, 2**63 - 1)
     method, penalty = _method(settings.method), real("penalty", settings.penalty, 0, 1e6)
     cycles = None if settings.cycles is None else whole("cycles", settings.cycles, 1, MAX_CYCLES)
-    _check_size(*data.inputs.shape, hidden)
+    _check_size(len(data.inputs), data.inputs.shape[1], hidden)
     inputs, targets, choices = _scaled(data, f) if settings.scale else (data.inputs, data.targets, [])
     bias = bool(settings.bias)
     problem = Problem(with_ones(inputs) if bias else inputs, targets, g, f, hidden, bias, bias, penalty)
@@ -126,11 +126,11 @@ def _from_arrays(inputs: Any, targets: Any) -> TrainingSet:
             np.asarray(inputs).astype(float, casting="same_kind" if np.iscomplexobj(inputs) else "unsafe"),
             np.asarray(targets),
         )
-        values, notes = np.unique(y) if y.dtype.kind in "OUS" else (), []
+        values, notes = np.unique(y).tolist() if y.dtype.kind in "OU" else [], []
         if len(values) == 2 and isinstance(values[0], str):
             y, notes = (
                 y == values[1],
-                [f"The target's values {str(values[0])!r} and {str(values[1])!r} become 0 and 1."],
+                [f"The target's values {values[0]!r} and {values[1]!r} become 0 and 1."],
             )
         y = y.astype(float, casting="same_kind" if np.iscomplexobj(y) else "unsafe")
     except (TypeError, ValueError) as error:

@@ -40,7 +40,8 @@ def _case(
             )
         recording, subject = stored.recording, f"the recorded weights of {stored.trainer}"
         choices = [
-            "No trainer is named, so the recorded weights are checked. Use --trainer to run the code as it is now."
+            "No trainer is named, so the recorded weights are checked. "
+            "Use --trainer to run the code as it is now."
         ]
     compile_kernel()
     findings = examine(stored.case, subject, named.trainer, recording, confirm=True, effort=THOROUGH).findings
@@ -63,7 +64,8 @@ def _certificate(path: PathLike, data: Mapping[str, Any]) -> Report:
     ]
     if not stored:
         raise InputError(
-            f"{path} is a report with no certificate. Give a saved case, or the JSON of a `verify --certify` that closed."
+            f"{path} is a report with no certificate. Give a saved case, "
+            "or the JSON of a `verify --certify` that closed."
         )
     findings = [found for finding in stored for found in recheck_stored(finding.evidence, finding.subject)]
     return Report(

@@ -50,7 +50,8 @@ def named_trainer(trainer: Trainer | str | None, fault: str | None = None) -> Na
         )
     if not callable(trainer):
         raise InputError(
-            f"The trainer is a {type(trainer).__name__}. Give a function of one argument, or 'module:function'."
+            f"The trainer is a {type(trainer).__name__}. Give a function of one argument, "
+            "or 'module:function'."
         )
     name, flags = getattr(trainer, "__qualname__", type(trainer).__name__), ()
     source = inspect.getsourcefile(trainer) if inspect.isfunction(trainer) and "<" not in name else None

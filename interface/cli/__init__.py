@@ -5,7 +5,14 @@ import sys
 
 import typer
 
+from backproof.cli.audit import audit
+from backproof.cli.paper import paper
+from backproof.cli.replay import replay
 from backproof.cli.reporting import reporting
+from backproof.cli.schedule import schedule
+from backproof.cli.test import test
+from backproof.cli.trace import trace
+from backproof.cli.verify import demo, verify
 
 app = typer.Typer(
     help="Check the convergence theory of backpropagation against runs, formulas and your own code.\n\n"
@@ -37,14 +44,14 @@ def _options(
     pass
 
 
-from backproof.cli.verify import demo
-
 app.command()(reporting(demo, html="backproof-demo.html"))
-for _name in ("verify", "trace", "audit", "schedule", "test", "replay", "paper"):
-    if __import__("importlib.util").util.find_spec(f"backproof.cli.{_name}"):
-        app.command(_name, context_settings=_FORMULAS if _name in ("audit", "schedule") else {})(
-            reporting(getattr(__import__("importlib").import_module(f"backproof.cli.{_name}"), _name))
-        )
+app.command()(reporting(verify))
+app.command()(reporting(trace))
+app.command(context_settings=_FORMULAS)(reporting(audit))
+app.command(context_settings=_FORMULAS)(reporting(schedule))
+app.command()(reporting(test))
+app.command()(reporting(replay))
+app.command()(reporting(paper, html="backproof-paper.html"))
 
 
 def main() -> None:

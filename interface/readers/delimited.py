@@ -65,7 +65,8 @@ def _find_header(file: TextIO, target: str) -> tuple[str, int, list[str]]:
     named, _, words, line, separator, names = max(options, key=lambda option: option[:4])
     if not (named or words > 1):
         raise InputError(
-            f"No line is a header that names {target!r} and an input. Put the columns' names in the first line."
+            f"No line is a header that names {target!r} and an input. "
+            "Put the columns' names in the first line."
         )
     return separator, -line, names
 
@@ -73,7 +74,7 @@ def _find_header(file: TextIO, target: str) -> tuple[str, int, list[str]]:
 def _plain_numbers(file: TextIO, separator: str, skip: int, width: int, places: list[int]) -> Any:
     """The table if it holds nothing but finite numbers, which NumPy reads several times faster."""
     file.seek(0)
-    ignored = dict.fromkeys(set(range(width)) - set(places), len)
+    ignored: Any = dict.fromkeys(set(range(width)) - set(places), len)
     with suppress(ValueError), warnings.catch_warnings(action="ignore"):
         table = np.loadtxt(
             file,

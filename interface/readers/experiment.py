@@ -55,7 +55,8 @@ def read_experiment(path: PathLike) -> dict[str, Any]:
         )
         if type(value) not in _TYPES[name]:
             raise InputError(
-                f"In {path}, {typed} is {value!r}. It should be {' or '.join(_WORDS[kind] for kind in _TYPES[name])}."
+                f"In {path}, {typed} is {value!r}. It should be "
+                f"{' or '.join(_WORDS[kind] for kind in _TYPES[name])}."
             )
         name, value = _as_flag(name, value, Path(path).parent)
         if name in settings:

@@ -39,7 +39,8 @@ def decimal_mark(table: Columns) -> str:
                 doubtful = f"{_place(table, row, name)} holds {text!r}"
     if doubtful:
         raise InputError(
-            f"{doubtful}, which may be a fraction or thousands. Say which mark is the decimal one: --decimal . or --decimal ,"
+            f"{doubtful}, which may be a fraction or thousands. "
+            "Say which mark is the decimal one: --decimal . or --decimal ,"
         )
     return "."
 
@@ -96,14 +97,19 @@ def _refuse(table: Columns, index: int, row: int, mark: str) -> NoReturn:
     if values := labels(table.cells[index]):
         remedy = f"Leave it out with --drop {name!r}, or code it as numbers."
         if index == len(table.names) - 1:
-            remedy = f"A text target must have two values, and this has {len(values):,}. Choose another, or code it as numbers."
+            remedy = (
+                f"A text target must have two values, and this has {len(values):,}. Choose another, "
+                "or code it as numbers."
+            )
         raise InputError(
-            f"The column {name!r} holds text, such as {text[:40]!r} in {table.unit} {table.lines[row]:,}. {remedy}"
+            f"The column {name!r} holds text, such as {text[:40]!r} in {table.unit} {table.lines[row]:,}. "
+            f"{remedy}"
         )
     if _SPELLINGS[_GROUPING[mark]].fullmatch(text) and not _SPELLINGS[mark].fullmatch(text):
         raise InputError(
             f"{place} holds {text[:40]!r}, but the table's decimal mark is {mark!r}. Use one mark throughout."
         )
     raise InputError(
-        f"{place} holds {text[:40]!r}, which is not a finite number. Correct it, or remove the row or the column."
+        f"{place} holds {text[:40]!r}, which is not a finite number. Correct it, "
+        "or remove the row or the column."
     )

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from backproof.impl.files import PathLike
+from backproof.readers.fields import reading
 from backproof.readers.files import check_format, read_json
 from backproof.reports.json_format import FORMAT, from_data
 from backproof.reports.report import Report
-from backproof.theory.errors import InputError
 
 
 def load_report(path: PathLike) -> Report:
@@ -17,15 +17,11 @@ def load_report(path: PathLike) -> Report:
 
 def parse_report(path: PathLike, data: Mapping[str, Any]) -> Report:
     check_format(path, data.get("format"), FORMAT)
-    try:
+    with reading(path, "report"):
         report = from_data(data)
         if not all(
             isinstance(f.evidence, dict) and {type(f.claim), type(f.subject)} == {str}
             for f in report.findings
         ):
             raise TypeError("a finding is malformed")
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is not a valid report ({error!r}). Use the file as backproof wrote it."
-        ) from error
     return report

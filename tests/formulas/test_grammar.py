@@ -98,11 +98,9 @@ def test_bad_text_is_refused_with_its_place(text, message):
     assert time.process_time() - start < 2, "a hostile formula must not hang"
 
 
-PIECES = [
-    *"t x 0 1 2.5 1e3 9 pi e + - * / ** ^ % // ( ) ( ) , < >= == & | ~ . = [ ] : ' \" # \\ é \0".split(" "),
-    " ",
-]
-PIECES += "if else and not lambda True None exp( log( where( max( clip( elu( Piecewise( np. alpha= gelu( 1j *t".split()
+SYMBOLS = "t x 0 1 2.5 1e3 9 pi e + - * / ** ^ % // ( ) ( ) , < >= == & | ~ . = [ ] : ' \" # \\ é \0"
+WORDS = "if else and not lambda True None exp( log( where( max( clip( elu( Piecewise( np. alpha= gelu( 1j *t"
+PIECES = SYMBOLS.split() + WORDS.split()
 
 
 @settings(max_examples=1500)

@@ -40,7 +40,8 @@ def test_verify_writes_every_format_and_keeps_stdout_for_json(command, tmp_path)
 def test_flags_override_an_experiment_file(command, tmp_path):
     (tmp_path / "study").mkdir()
     shutil.copy(IRIS, tmp_path / "study")
-    settings = 'data = "iris.csv"\ntarget = "petal_width"\ndrop = ["species"]\nhidden = 2\ncycles = 20\nbias = false\njson = "r.json"'
+    settings = 'data = "iris.csv"\ntarget = "petal_width"\ndrop = ["species"]\n'
+    settings += 'hidden = 2\ncycles = 20\nbias = false\njson = "r.json"'
     (tmp_path / "study" / "experiment.toml").write_text(settings)
     assert command("verify", "study/experiment.toml", "--cycles", 5)[0] == 0
     from_flags = json.loads(
@@ -90,7 +91,10 @@ def test_bad_input_stops_before_any_training(command, monkeypatch, flags, messag
 
 
 def test_the_help_and_the_import_load_nothing_heavy():
-    script = "import sys, backproof.cli; assert not {'numpy', 'rich', 'pytest'} & set(sys.modules); backproof.cli.main()"
+    script = (
+        "import sys, backproof.cli; assert not {'numpy', 'rich', 'pytest'} & set(sys.modules); "
+        "backproof.cli.main()"
+    )
     assert (
         "verify"
         in subprocess.run(

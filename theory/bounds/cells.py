@@ -52,7 +52,7 @@ class Cells(NamedTuple):
 def cells(formula: Formula, reach: float, bits: int, *, smooth: bool = True) -> Cells:
     """A table that covers [−reach, reach], as far as its limit of 4·10¹² allows.
 
-    For a formula not known to be `smooth` in the sense of (A1), the table serves only to size rounding errors.
+    Unless the formula is `smooth` in the sense of (A1), the table serves only to size rounding errors.
     """
     octaves = math.ceil(math.log2(reach / 4 + 1)) if reach < 2.0**_MOST_OCTAVES else _MOST_OCTAVES
     return _table(formula, max(octaves + octaves % 2, _FEWEST_OCTAVES), bits, smooth)

@@ -26,7 +26,8 @@ _DOMAIN_STARTS = {"log": 0.0, "sqrt": 0.0, "log1p": -1.0}
 
 
 def _outward(x: Array, ulps: int = 1) -> Array:
-    return x + (np.abs(x) * (ulps * EPSILON * _OUTWARD) + _UNDERFLOW)
+    margin: Array = np.abs(x) * (ulps * EPSILON * _OUTWARD) + _UNDERFLOW
+    return x + margin
 
 
 def _from_library(x: Array) -> Array:
