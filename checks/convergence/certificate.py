@@ -115,7 +115,7 @@ def check(certificate: Certificate, subject: str) -> list[Finding]:
 
 
 def conclude(certificate: Certificate, ball: Ball, subject: str) -> list[Finding]:
-    """`convergence` first, then A3 and A4 if it is proved. `ball` is the certificate's, which has no obstacle."""
+    """`convergence` first, then A3 and A4 if it is proved. The caller has ruled out any `obstacle`."""
     rate = largest_rate(certificate.schedule, certificate.cycle)
     conditions = ball.conditions(certificate.weights, rate)
     evidence = {"cycle": certificate.cycle, "schedule": str(certificate.schedule), **figures(ball, rate)}
@@ -126,13 +126,14 @@ def conclude(certificate: Certificate, ball: Ball, subject: str) -> list[Finding
         return [not_closed(subject, summary, evidence, [inequalities(conditions)])]
 
     mu, radius, bound = (evidence[key] for key in ("mu", "radius", "weight_bound"))
-    orders = " in any orders" * (certificate.method == Method.SHUFFLED)
+    orders = " and any order in each cycle" * (certificate.method == Method.SHUFFLED)
+    onwards = f"From cycle {certificate.cycle:,} on, with η_m = {certificate.schedule}{orders}"
     summary = (
-        f"From cycle {certificate.cycle:,} on, with η_m = {certificate.schedule}{orders}, the weights stay "
-        f"in a ball of radius {radius:g} and converge to the one strict minimum in it (μ = {mu:g})."
+        f"{onwards}, the weights stay in a ball of radius {radius:g} and converge to one strict minimum "
+        f"(μ = {mu:g})."
     )
     evidence["certificate"] = certificate.to_data()
-    bounded = f"By the certificate, ‖w‖ ≤ {bound:g} at every step from cycle {certificate.cycle:,} on."
+    bounded = f"{onwards}, the certificate keeps ‖w‖ ≤ {bound:g} at every step."
     isolated = f"On the certificate's ball the Hessian is at least {mu:g}, so it holds one stationary point."
     size = certificate.problem.size
     return [

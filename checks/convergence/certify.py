@@ -125,23 +125,24 @@ class _Search:
         """Why to stop now, if there is a reason."""
         if self.rest and self.lingered >= _LINGER * self.rest.longest_time:
             return f"The run has come to rest at a {self.rest.kind}, where no ball is strongly convex"
-        spent = time.monotonic() - self.began
+        spent, in_time = time.monotonic() - self.began, f"close in {self.seconds:g} s"
         if spent >= self.seconds:
-            return f"The certificate did not close in {self.seconds:g} s"
+            return f"The certificate did not {in_time}"
         if not self.training_seconds or spent < _PATIENCE * self.seconds:
             return None
         if self.target is None:
             return "The run is not heading for a strict minimum"
-        cycles_left = (self.seconds - spent) * (self.cycle - self.case.cycles) / self.training_seconds
-        if self.target.is_near(here) and not self.target.balls:
-            return "No ball about the minimum is proved strongly convex, as happens at a kink of g or f"
-        if cycles_left * rate * self.target.slowest < 0.5:
-            return f"The run nears its minimum too slowly to close in {self.seconds:g} s"
-        if self.own and self.target.is_near(here):
-            closing = max(ball.closing_rate() for ball in self.target.balls)
-            if self.own(self.cycle + 2 * cycles_left) > closing:
-                return f"The schedule falls too slowly to close in {self.seconds:g} s"
-        return None
+        # Twice what the time allows, so that the doubt goes to the run.
+        cycles_left = 2 * (self.seconds - spent) * (self.cycle - self.case.cycles) / self.training_seconds
+        foldings = 1.0
+        if self.target.is_near(here):
+            if not (balls := self.target.balls):
+                return "No ball about the minimum is proved strongly convex, as happens at a kink of g or f"
+            if self.own and self.own(self.cycle + cycles_left) > max(map(Ball.closing_rate, balls)):
+                return f"The schedule falls too slowly to {in_time}"
+            foldings = math.log(max(self.target.distance(self.weights) / float(balls[0].radius), 1))
+        slow = cycles_left * rate * self.target.slowest < foldings
+        return f"The run nears its minimum too slowly to {in_time}" if slow else None
 
     def _train(self, rate: float) -> None:
         case = replace(self.case, given_rates=None, given_orders=None)
@@ -164,19 +165,18 @@ class _Search:
         """Say how far it got."""
         evidence: dict[str, Any] = {"cycle": self.cycle, "rate": rate}
         if self.rest or not (self.target and self.target.balls):
-            return self._with_history(
-                not_closed(subject, f"{reason} (cycle {self.cycle:,}).", evidence), None
-            )
+            summary = f"{reason} (cycle {self.cycle:,}). Fewer units or a larger penalty may help."
+            return self._with_history(not_closed(subject, summary, evidence), None)
         ball = max(self.target.balls, key=Ball.closing_rate)
         evidence |= figures(ball, rate) | {
             "centre": self.target.centre,
             "distance": float(np.linalg.norm(self.weights - self.target.centre)),
         }
         summary = (
-            f"{reason}: at cycle {self.cycle:,} it is {evidence['distance']:.2g} away, at the rate {rate:.2g}. "
-            f"It would close inside a ball of radius {evidence['radius']:g}, where μ = {evidence['mu']:g}, "
-            f"at rates up to {evidence['closing_rate']:g}."
-        )
+            "{reason}: at cycle {cycle:,} the weights are {distance:.2g} from the minimum, at the rate "
+            "{rate:g}. It would close in a ball of radius {radius:g}, where μ = {mu:g}, at rates up to "
+            "{closing_rate:g}."
+        ).format(reason=reason, **evidence)
         table = inequalities(ball.conditions(self.weights, rate))
         return self._with_history(not_closed(subject, summary, evidence, [table]), ball)
 

@@ -43,7 +43,7 @@ def median_interval(values: Array) -> Median:
 def compare_methods(
     problem: Problem, schedule: str, cycles: int, seeds: int, subject: str, *, mix_rows: bool
 ) -> Finding:
-    """A seed gives all four methods the same start and schedule. `mix_rows` draws the fixed order from it too."""
+    """A seed gives all four methods the same start. With `mix_rows`, it also draws the fixed order."""
     looks = np.unique(np.geomspace(1, cycles, _LOOKS).round().astype(int))
     runs: dict[Method, list[Array]] = {method: [] for method in Method}
     for seed in range(seeds):
@@ -53,24 +53,27 @@ def compare_methods(
             results.append(_follow(replace(case, method=method), looks))
     errors, gradients = ({method: np.array(runs[method])[:, :, part] for method in Method} for part in (0, 1))
     final = {
-        method: {
+        str(method): {
             "error": median_interval(errors[method][:, -1]),
             "gradient_norm": median_interval(gradients[method][:, -1]),
             "gradient_over_fixed": median_interval(gradients[method][:, -1] / gradients[Method.FIXED][:, -1]),
         }
         for method in Method
     }
-    ratio = final[Method.SHUFFLED]["gradient_over_fixed"]
-    reading = "better" if ratio.high < 1 else "worse" if ratio.low > 1 else "no different"
+    ratio = final["shuffled"]["gradient_over_fixed"]
+    reading = (
+        "does better" if ratio.high < 1 else "does worse" if ratio.low > 1 else "makes no clear difference"
+    )
     summary = (
         f"After {cycles:,} cycles, shuffling leaves ‖∇E‖ at {ratio} times that of a fixed order, "
-        f"as the median of {seeds} seeds with its 95% interval. Here shuffling is measurably {reading}."
+        f"as the median of {seeds} seeds with its 95% interval. Here it {reading}."
     )
     table = Table(
         f"Four methods on {subject}",
-        f"Medians over {seeds} seeds, with 95% intervals, after {cycles:,} cycles at η_m = {schedule}. Lower is better.",
+        f"Medians over {seeds} seeds, with 95% intervals, after {cycles:,} cycles at η_m = {schedule}. "
+        "Lower is better.",
         ("method", "E", "‖∇E‖", "‖∇E‖ ÷ that of fixed, seed by seed"),
-        [(str(method), *map(str, figures.values())) for method, figures in final.items()],
+        [(method, *map(str, figures.values())) for method, figures in final.items()],
     )
     # The belief is about typical behaviour, so one problem cannot refute it.
     verdict = Verdict.OBSERVED if ratio.high < 1 else Verdict.UNDECIDED

@@ -28,7 +28,7 @@ def counterexample(
     evidence: Mapping[str, Any] | None = None,
     exhibits: Sequence[Exhibit] = (),
 ) -> Finding:
-    """A refutation that is expected. `confirmed` comes from exact or ball arithmetic; if false, the tour fails."""
+    """An expected refutation. Unless exact or ball arithmetic has `confirmed` it, the tour fails."""
     verdict = Verdict.REFUTED if confirmed else Verdict.UNDECIDED
     summary = summary if confirmed else f"This was not confirmed: {summary}"
     return Finding(claim, subject, verdict, summary, evidence or {}, exhibits, expected=Verdict.REFUTED)
@@ -37,7 +37,7 @@ def counterexample(
 def check_property(
     claim: str, noun: str, examples: SearchStrategy[T], sides: Callable[[T], Sides], count: int, start: int
 ) -> Finding:
-    """Try an inequality on `count` generated examples, from the seed `start`. Hypothesis shrinks a failure."""
+    """Try an inequality on `count` examples, from the seed `start`. Hypothesis shrinks a failure."""
     ratios: dict[str, float] = {}
     broken: list[tuple[T, Sides]] = []
 

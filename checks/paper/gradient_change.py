@@ -42,13 +42,13 @@ def gradient_change(case: Case, paths: Callable[[Case], Iterable[Array]], subjec
                     name, bound = list(bounds.items())[part]
                     if (size := (change * change).sum()) > (bound * (arb(rate) + rounding)) ** 2:
                         summary = (
-                            f"At step {step} of cycle {m} the gradient has changed by {float(size) ** 0.5:.3g}, "
+                            f"At step {step} of cycle {m} the gradient is off by {float(size) ** 0.5:.3g}, "
                             f"which is more than {name} · η = {float(bound) * rate:.3g}."
                         )
                         return Finding("equation-67", subject, Verdict.REFUTED, summary, evidence)
                     observed[m, part] = max(observed[m, part], float(norm(change)) / rate)
     slack = float(bounds["C13"]) / observed[:, 0].max()
-    summary = f"It held at every step of {counted(len(cycles), 'cycle')}, with a slack of {slack:,.0f}× or more in u."
+    summary = f"Held at every step of {counted(len(cycles), 'cycle')}. The least slack in u is {slack:,.0f}×."
     return Finding(
         "equation-67",
         subject,

@@ -4,6 +4,7 @@ Lemmas 4.2 and 4.3 are about limits, which no finite sequence contradicts. Each 
 inequality that implies it, and that a wrong constant would break.
 """
 
+from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
@@ -29,6 +30,10 @@ class Tangent(NamedTuple):
     q: str
     x0: float
     x: float
+
+    def lipschitz(self) -> arb:
+        """K, certified between the two points."""
+        return sup_abs(Formula.activation(self.q), 2, min(self.x0, self.x), max(self.x0, self.x)).upper
 
 
 class Walk(NamedTuple):
@@ -78,10 +83,17 @@ def walks() -> st.SearchStrategy[Walk]:
     )
 
 
-def taylor_sides(tangent: Tangent, factor: Fraction = Fraction(1, 2)) -> Sides:
-    """Equation (23), with C = K/2 and K certified between the two points."""
+def curvature_sides(tangent: Tangent) -> Sides:
+    """Equation (22), halfway between the two points."""
     q, (x0, x) = Formula.activation(tangent.q), tangent[1:]
-    K = sup_abs(q, 2, min(x0, x), max(x0, x)).upper
+    with arb_numbers(_DIGITS) as numbers:
+        (curvature,) = q.evaluate(numbers.array([(x0 + x) / 2]), 2, numbers)[2]
+        return Sides(abs(curvature), tangent.lipschitz())
+
+
+def taylor_sides(tangent: Tangent, factor: Fraction = Fraction(1, 2)) -> Sides:
+    """Equation (23), with C = K/2."""
+    q, (x0, x), K = Formula.activation(tangent.q), tangent[1:], tangent.lipschitz()
     with arb_numbers(_DIGITS) as numbers:
         (at_x0, at_x), (slope, _) = q.evaluate(numbers.array([x0, x]), 1, numbers)
         step = arb(x) - x0
@@ -119,8 +131,12 @@ def gap_sides(walk: Walk, skipped: int, factor: float = 1) -> Sides:
 def check_lemmas(count: int, seed: int) -> list[Finding]:
     with_beta = st.tuples(walks(), st.sampled_from([2, 1, 0.5, 3]))
     with_start = st.tuples(walks(), st.integers(0, 20))
+    lemma_4_1 = [
+        replace(check_property("lemma-4.1", "function", tangents(), sides, count, seed), subject=equation)
+        for equation, sides in (("equation (22)", curvature_sides), ("equation (23)", taylor_sides))
+    ]
     return [
-        check_property("lemma-4.1", "function", tangents(), taylor_sides, count, seed),
+        *lemma_4_1,
         check_property("lemma-4.2", "sequence", with_beta, lambda pair: excursion_sides(*pair), count, seed),
         check_property("lemma-4.3", "sequence", with_start, lambda pair: gap_sides(*pair), count, seed),
     ]

@@ -51,8 +51,8 @@ def first_rate_that_raises_error(problem: Problem, beta: float = 1, doublings: i
     caption = "Monotone descent would never rise. The smaller start is for comparison."
     plot = Plot("E under the 2007 rule", caption, "cycles run", "E", series, log_y=True)
     summary = (
-        f"With η_0 = {rate:g} and β = {beta:g}, the first step raises E from {float(before):.4g} to {float(after):.4g}. "
-        "Only that paper's introduction was read, and its theorem may well limit η_0."
+        f"With η_0 = {rate:g} and β = {beta:g}, the first step raises E from {float(before):.4g} "
+        f"to {float(after):.4g}. Only that paper's introduction was read, and its theorem may well limit η_0."
     )
     evidence = {"first_rate": rate, "before": float(before), "after": float(after), "weights": case.start}
     confirmed = rises and schedule_premise(schedules[rate]).holds

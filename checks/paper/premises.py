@@ -35,7 +35,9 @@ def no_constant(q: Any, towards: Any, subject: str) -> Finding:
     plot = Plot(
         "The constant that (23) would need", "It has no bound.", "x", "C", series, log_x=True, log_y=True
     )
-    summary = f"At x0 = 0, equation (23) needs C ≥ {needed}, which has no bound as t tends to {towards}."
+    summary = (
+        f"At x0 = 0, equation (23) needs C ≥ {_shown(needed)}, which is unbounded as t → {_shown(towards)}."
+    )
     return counterexample("lemma-4.1.premises", subject, limit(needed, t, towards) == oo, summary, {}, [plot])
 
 
@@ -48,7 +50,7 @@ def no_decay(rate: Any, places: Any, subject: str) -> Finding:
         "Σ η a^β < ∞": bool(cost.is_finite),
         "|Δa| ≤ μ η": places == m,
     }
-    summary = f"a_m is 1 infinitely often, and Σ η a^β = {cost}."
+    summary = f"a_m is 1 infinitely often, and Σ η a^β = {_shown(cost)}."
     return _dropping_one("lemma-4.2.premises", subject, premises, limit(places, index, oo) == oo, summary)
 
 
@@ -59,10 +61,14 @@ def no_interval(b: Any, subject: str) -> Finding:
     cluster = sympy.FiniteSet(*(value for value in limits if value.is_finite))
     premises = {"bounded": len(cluster) == len(limits), "steps tend to 0": steps == {0}}
     summary = (
-        f"lim inf is {min(limits)} and lim sup is {max(limits)}, "
+        f"lim inf is {_shown(min(limits))} and lim sup is {_shown(max(limits))}, "
         f"but the limit points are {cluster if cluster else 'none at all'}."
     )
     return _dropping_one("lemma-4.3.premises", subject, premises, len(cluster) != 1, summary)
+
+
+def _shown(value: Any) -> str:
+    return str(value).replace("oo", "∞").replace("pi", "π").replace("**", "^")
 
 
 def _dropping_one(

@@ -42,8 +42,8 @@ def limit_outside_omega(cycles: int = 2000) -> Finding:
     series = [Series("1 − u", np.arange(1, cycles + 1), gaps)]
     plot = Plot("A limit on the boundary", caption, "cycles run", "1 − u", series, log_x=True, log_y=True)
     summary = (
-        f"From u = v = ½, each cycle multiplies 1 − u by 1 − η·({pull}), so the run stays in Ω = (0, 1)² and tends "
-        "to (1, 1). (A1) to (A4) hold, but Ω₀ is empty, as a stationary point needs uv = 1."
+        f"From u = v = ½, each cycle multiplies 1 − u by 1 − η·({pull}), so the run stays in "
+        "Ω = (0, 1)² and tends to (1, 1). (A1) to (A4) hold, but Ω₀ is empty, as it would need uv = 1."
     )
     return counterexample(
         "repair.omega", "f = g = identity, x = O = 1", confirmed, summary, {"final_gap": gaps[-1]}, [plot]
@@ -51,7 +51,7 @@ def limit_outside_omega(cycles: int = 2000) -> Finding:
 
 
 def printed_c6(rate: float = 1e-7) -> Finding:
-    """One cycle on ten copies of one sample. Later rates may be as small as one likes, and leave C2 as it is."""
+    """One cycle. The lemma allows later rates so small that they leave C2 as it is."""
     problem = network([[10]] * 10, [-10] * 10, g="sigmoid")
     with arb_numbers(_DIGITS) as numbers:
         backprop, start = Backprop(problem, numbers), numbers.array([0.002, 0.0])
@@ -72,7 +72,7 @@ def printed_c6(rate: float = 1e-7) -> Finding:
     plot = Plot(
         "C6, printed and repaired", "A valid constant lies above every point.", "step", "‖R‖ ÷ η²", series
     )
-    summary = "‖R‖/η² reaches {observed:.2f}, above the printed C6 = {printed:.2f} and below the sum, {repaired:.2f}."
+    summary = "‖R‖/η² reaches {observed:.2f}. The printed C6 is {printed:.2f}, and the sum {repaired:.2f}."
     subject = "ten copies of (x, O) = (10, −10)"
     return counterexample("repair.C6", subject, confirmed, summary.format(**evidence), evidence, [plot])
 
@@ -132,7 +132,7 @@ def targets_left_in_place(problem: Problem, weights: Array) -> Finding:
         )
         confirmed = any(abs(printed - true) > 0) and all(gap.contains(0) for gap in repaired - true)
         gap = float(norm(printed - true)) / float(norm(true))
-    summary = f"With the inputs alone permuted, a cycle follows a direction that is {gap:.0%} off ∇E. With both, it follows ∇E."
+    summary = f"With the inputs alone permuted, a cycle's direction is {gap:.0%} off ∇E. With both, it is ∇E."
     return counterexample(
         "repair.targets", "equations (16) and (17)", confirmed, summary, {"relative_gap": gap}
     )
@@ -148,7 +148,7 @@ def off_by_one(problem: Problem, weights: Array, rate: float = 0.01) -> Finding:
         )
         confirmed = any(abs(printed) > 0) and all(gap.contains(0) for gap in repaired)
         gap = float(norm(printed))
-    summary = f"At η = {rate} the two sides of (31) differ by {gap:.2g}. With the weights from before the step, they agree."
+    summary = f"At η = {rate} the two sides of (31) differ by {gap:.2g}. With the repair, they agree."
     return counterexample("repair.indices", "equation (31), l = 1", confirmed, summary, {"gap": gap})
 
 

@@ -14,13 +14,13 @@ from backproof.checks.paper.lemmas import check_lemmas
 from backproof.checks.paper.premises import needed_premises
 from backproof.checks.paper.problems import from_small_weights, network, teacher
 from backproof.checks.progress import progress
-from backproof.checks.run.lemmas import LEMMAS
 from backproof.checks.run.training import check_training
 from backproof.checks.run.verification import verify_case
 from backproof.impl.adaptive import with_adaptive_rates
 from backproof.impl.case import Case
 from backproof.impl.methods import Method
 from backproof.impl.training import paths, train
+from backproof.theory.claims import LEMMAS
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.formula import Formula
 
@@ -94,7 +94,7 @@ class Tour:
             yield replace(finding, evidence={k: v for k, v in finding.evidence.items() if k != "certificate"})
 
     def batch_training(self) -> Iterator[Finding]:
-        problem = replace(self.small.problem, g=Formula.activation("sigmoid"), penalty=0.0)
+        problem = replace(self.small.problem, g=Formula.activation("sigmoid"))
         for schedule in (other_methods.shao_schedule(0.05, 0.01), "0.1/(m + 1)**0.6"):
             case = from_small_weights(problem, schedule, 20 * _CYCLES, Method.BATCH)
             yield from _checked(case, f"batch, η = {schedule}", "batch.descent", "decay")
@@ -108,8 +108,10 @@ class Tour:
         yield from _checked(adaptive, "the adaptive rule, a = 0.1", "lemma-4.5.local")
 
     def comparison(self) -> Iterator[Finding]:
+        # One unit and a penalty give a minimum that all four reach, so what remains is due to the order.
+        problem, schedule = replace(self.iris, hidden=1, penalty=0.01), "0.003/(1 + m/300)**0.75"
         for subject, mix_rows in (("iris, sorted by species", False), ("iris, rows mixed once", True)):
-            yield compare_methods(self.iris, _ON_IRIS, 300, SEEDS, subject, mix_rows=mix_rows)
+            yield compare_methods(problem, schedule, 800, SEEDS, subject, mix_rows=mix_rows)
 
     def repairs(self) -> Iterator[Finding]:
         yield repairs.limit_outside_omega()

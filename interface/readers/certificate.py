@@ -14,7 +14,7 @@ from backproof.theory.errors import InputError
 from backproof.theory.formulas.formula import Formula
 
 # The figures that a report quotes. A later release may prove better values of the second kind.
-_EQUAL = ("cycle", "schedule", "radius", "weight_bound")
+_EQUAL = ("cycle", "schedule", "rate", "radius", "weight_bound")
 _AT_MOST = ("mu", "closing_rate")
 _LARGEST_FLOAT, _LARGEST_COUNT = sys.float_info.max, 2**53
 

@@ -22,7 +22,7 @@ _ORDER = 4
 
 
 class Sups:
-    """Across a switch of g or f, the third and fourth derivatives have no enclosure, and `finite` is false."""
+    """Across a switch of g or f, the higher derivatives have no enclosure, and `finite` is false."""
 
     def __init__(self, centre: Centre, radius: Any) -> None:
         self._centre, self._radius = centre, radius

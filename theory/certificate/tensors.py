@@ -70,7 +70,7 @@ class Tensors:
     @cached_property
     def hessian(self) -> Array:
         outer = product(self.slopes.T * self.loss[2], self.slopes)
-        return _symmetric(outer + self._through_units(2)) + np.diag(self.decay * len(self.s))
+        return _symmetric(outer + self._through_units(2) + np.diag(self.decay * len(self.s)))
 
     def bend(self, j: int) -> Array:
         """The Hessian of s_j."""
@@ -81,7 +81,8 @@ class Tensors:
 
     def sample_hessian(self, j: int) -> Array:
         """The Hessian of e_j."""
-        return self._chained(j, self.loss[2][j], self.loss[1][j]) + np.diag(self.decay)
+        hessian: Array = self._chained(j, self.loss[2][j], self.loss[1][j]) + np.diag(self.decay)
+        return hessian
 
     def third(self) -> Array:
         """The P × P × P third derivative of E."""
