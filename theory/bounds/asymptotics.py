@@ -52,8 +52,8 @@ class Leading(NamedTuple):
 
     @property
     def sharp(self) -> bool:
-        """Whether the scale is also a lower bound."""
-        return bool(abs(self.factor).lo > 0)
+        """Whether a multiple of the scale is, in the end, also a lower bound."""
+        return bool(abs(self.factor).lo > 0) or (self.exact is not None and as_span(self.exact).nonzero)
 
     @property
     def unbounded(self) -> bool:
@@ -137,8 +137,8 @@ def settled_sign(expr: Expr, approach: Approach) -> tuple[int, int] | None:
 def is_bounded(expr: Expr, approach: Approach) -> bool | None:
     """Whether the expression stays bounded on the approach; None if that is not known."""
     for found in _expansions(expr, approach, None):
-        if found.values.finite or found.sharp:
-            return found.values.finite
+        if found.unbounded or compare(found.scale) <= 0:
+            return not found.unbounded
     for pinned in subsequences(expr, approach):
         if (term := leading(pinned, approach)) and term.unbounded:
             return False

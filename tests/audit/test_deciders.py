@@ -1,0 +1,96 @@
+"""The deciders against labelled formulas."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+
+from backproof import Formula
+from backproof.checks.audit.activations import audit_activation
+from backproof.checks.audit.premises import SUPREMA, activation_premise
+from backproof.checks.audit.schedules import audit_schedule
+from backproof.theory.assumptions.shape import family
+
+HERE = Path(__file__).parent
+BOUNDED = ("g_bounded", "dg_bounded", "dg_lipschitz")
+LETTERS = {True: "y", False: "n", None: "?"}
+# True labels that the deciders cannot reach. They must still say nothing false.
+BEYOND_REACH = {"(1.5 + sin(m) + cos(m))/(m + 1)", "(0.999999 + sin(m))/(m + 1)"}
+
+
+def cases(name):
+    rows = json.loads((HERE.parent / "cases" / f"{name}.json").read_text())
+    return [pytest.param(row, id=row["name"]) for row in rows]
+
+
+def labelled(name):
+    lines = (HERE / f"{name}.txt").read_text().splitlines()
+    return [line.split(" | ") for line in lines if not line.startswith("#")]
+
+
+@pytest.mark.parametrize("row", cases("activations"))
+def test_activation_cases(row):
+    finding = audit_activation(Formula.activation(row["formula"]), (-4, 4))
+    evidence = finding.evidence
+    if row["a1"] == "holds":
+        assert finding.verdict == "proved"
+        assert [evidence[key] for key in BOUNDED] == [row[key] for key in BOUNDED]
+        for key in SUPREMA:
+            lower, upper = evidence[key]
+            # The labels are rounded to 12 digits.
+            assert lower * (1 - 1e-11) <= row[key] <= upper * (1 + 1e-11)
+            assert upper - lower <= 1e-6 * lower
+    else:
+        assert (finding.verdict, evidence["reason"]) == ("refuted", row["reason"])
+        assert all(any(math.isclose(at, found) for found in evidence["at"]) for at in row["at"])
+        assert evidence["at_complete"] == row["at_complete"]
+        assert not row["at_complete"] or len(evidence["at"]) == len(row["at"])
+
+
+@pytest.mark.parametrize("row", cases("schedules"))
+def test_schedule_cases(row):
+    finding = audit_schedule(Formula.schedule(row["formula"]))
+    assert finding.verdict == ("proved" if row["a2"] == "holds" else "refuted")
+    assert finding.evidence["failed"] == row["failed"]
+    assert finding.evidence.get("first_nonpositive") == row.get("first_nonpositive")
+    if "ratio_to_one" in row:
+        assert finding.evidence["ratio_to_one"] == row["ratio_to_one"]
+
+
+@pytest.mark.parametrize(("text", "label"), labelled("activations"))
+def test_more_activations(text, label):
+    kind, *detail = label.split()
+    formula = Formula.activation(text)
+    if kind == "holds":
+        finding = audit_activation(formula, (-4, 4))
+        assert finding.verdict == "proved"
+        assert "".join(LETTERS[finding.evidence[key]] for key in BOUNDED) == detail[0]
+        assert all(upper - lower <= 1e-6 * lower for lower, upper in map(finding.evidence.get, SUPREMA))
+    else:
+        evidence = activation_premise(formula).evidence
+        assert evidence.get("reason") == kind
+        assert all(any(math.isclose(float(at), found) for found in evidence["at"]) for at in detail)
+
+
+@pytest.mark.parametrize(("text", "label", "earlier"), labelled("schedules"))
+def test_more_schedules(text, label, earlier):
+    evidence = audit_schedule(Formula.schedule(text)).evidence
+    names = {"positive": "positive", "diverges": "sum-diverges", "squares": "squares-converge"}
+    failing = [names[word] for word in label.split() if word != "holds"]
+    assert evidence["failed"] == [name for name in failing if name not in evidence["undecided"]]
+    assert bool(evidence["undecided"]) == (text in BEYOND_REACH)
+    for letter, key in zip(earlier, ("ratio_to_one", "order_one_over_m"), strict=True):
+        assert letter in (".", LETTERS[evidence[key]])
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts"),
+    [
+        ("S", ["sigmoid", "-tanh(t)", "softsign", "smoothstep", "cloglog", "isru", "erf"]),
+        ("P", ["t", "t**3 - 3*t", "relu(t) - relu(-t)", "abs(t)**2", "(t**4 - 1)/(t**2 + 1)"]),
+        ("neither", ["mish", "sin", "gaussian", "softplus", "t*abs(t)", "tanh(t) - exp(-(t - 9)**2)/1000"]),
+    ],
+)
+def test_families(kind, texts):
+    assert [family(Formula.activation(text)) for text in texts] == [kind] * len(texts)
