@@ -39,7 +39,7 @@ def read_experiment(path: PathLike) -> dict[str, Any]:
             found = tomllib.loads(file.read())
         except (ValueError, RecursionError) as error:
             raise InputError(
-                f'{path} is not valid TOML: {error}. Write one setting to a line, as in hidden = 8 or g = "tanh".'
+                f'{path} is not valid TOML: {error}. Write settings as in hidden = 8 or g = "tanh".'
             ) from error
     # One heading above all of the settings, such as [verify], changes nothing.
     for heading in ("verify", "experiment"):
