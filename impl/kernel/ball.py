@@ -10,13 +10,13 @@ from backproof.impl.kernel.lanes import (
     largest,
     load,
     maximum,
-    range_maxima,
     root,
     splat,
     store,
     total,
 )
 from backproof.impl.kernel.layout import Net, Point
+from backproof.impl.kernel.lookup import range_maxima
 from backproof.impl.kernel.workspace import Samples
 from backproof.theory.bounds.cells import Cells
 from backproof.theory.formulas.arithmetic import Array

@@ -16,9 +16,8 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-WIDTH = 4
-_DOUBLE, _INDEX = ir.DoubleType(), ir.IntType(32)
-_VECTOR, _BITS = ir.VectorType(_DOUBLE, WIDTH), ir.VectorType(ir.IntType(64), WIDTH)
+from backproof.impl.kernel.llvm import BITS, INDEX, VECTOR, address_of, call, larger, load_from, shuffle
+from backproof.impl.kernel.llvm import WIDTH as WIDTH
 
 
 class LanesType(types.Type):  # type: ignore[misc]
@@ -26,19 +25,15 @@ class LanesType(types.Type):  # type: ignore[misc]
 
 
 LANES = LanesType("Lanes")
-register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-
-
-def _shuffle(builder: Any, a: Any, b: Any, *picks: int) -> Any:
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INDEX, WIDTH), picks))
+register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
 
 
 def _vectors(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
     def broadcast(kind: Any, value: Any) -> Any:
         first = builder.insert_element(
-            _VECTOR(None), context.cast(builder, value, kind, types.float64), _INDEX(0)
+            VECTOR(None), context.cast(builder, value, kind, types.float64), INDEX(0)
         )
-        return _shuffle(builder, first, first, 0, 0, 0, 0)
+        return shuffle(builder, first, first, 0, 0, 0, 0)
 
     return [
         value if kind == LANES else broadcast(kind, value) for kind, value in zip(kinds, values, strict=True)
@@ -49,11 +44,6 @@ def _on_vectors(emit: Callable[..., Any]) -> Callable[..., Any]:
     return lambda context, builder, signature, args: emit(
         builder, *_vectors(context, builder, signature.args, args)
     )
-
-
-def _call(builder: Any, name: str, *args: Any) -> Any:
-    kind = ir.FunctionType(args[0].type, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
 def _define_operator(function: Any, emit: Callable[..., Any], arity: int = 2) -> None:
@@ -72,28 +62,16 @@ _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
 _define_operator(operator.truediv, ir.IRBuilder.fdiv)
 _define_operator(operator.neg, ir.IRBuilder.fneg, 1)
-_define_operator(abs, lambda builder, a: _call(builder, "llvm.fabs.v4f64", a), 1)
+_define_operator(abs, lambda builder, a: call(builder, "llvm.fabs.v4f64", a), 1)
 
 
 def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    return _call(builder, "llvm.fmuladd.v4f64", a, b, c)
-
-
-def _larger(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+    return call(builder, "llvm.fmuladd.v4f64", a, b, c)
 
 
 def _reduce(builder: Any, combine: Callable[..., Any], a: Any) -> Any:
-    a = combine(builder, a, _shuffle(builder, a, a, 2, 3, 0, 1))
-    return builder.extract_element(combine(builder, a, _shuffle(builder, a, a, 1, 0, 3, 2)), _INDEX(0))
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [index], inbounds=True)
-
-
-def _load(builder: Any, address: Any) -> Any:
-    return builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=8)
+    a = combine(builder, a, shuffle(builder, a, a, 2, 3, 0, 1))
+    return builder.extract_element(combine(builder, a, shuffle(builder, a, a, 1, 0, 3, 2)), INDEX(0))
 
 
 def _splat(typing: Any, a: Any) -> Any:
@@ -105,7 +83,7 @@ def _fused(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def _maximum(typing: Any, a: Any, b: Any) -> Any:
-    return LANES(a, b), _on_vectors(_larger)
+    return LANES(a, b), _on_vectors(larger)
 
 
 def _choice(relation: str) -> Any:
@@ -120,7 +98,7 @@ def _choice(relation: str) -> Any:
 
 def _unary(name: str) -> Any:
     return intrinsic(
-        lambda typing, a: (LANES(a), _on_vectors(lambda builder, a: _call(builder, f"llvm.{name}.v4f64", a)))
+        lambda typing, a: (LANES(a), _on_vectors(lambda builder, a: call(builder, f"llvm.{name}.v4f64", a)))
     )
 
 
@@ -133,7 +111,7 @@ def _reduction(combine: Callable[..., Any]) -> Any:
 def _read(result: Any, emit: Callable[..., Any]) -> Any:
     def read(typing: Any, array: Any, index: Any) -> Any:
         return result(array, types.intp), lambda context, builder, _, args: emit(
-            builder, _address(context, builder, array, *args)
+            builder, address_of(context, builder, array, *args)
         )
 
     return intrinsic(read)
@@ -141,8 +119,8 @@ def _read(result: Any, emit: Callable[..., Any]) -> Any:
 
 def _store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, array, args[0], args[1])
-        builder.store(args[2], builder.bitcast(address, _VECTOR.as_pointer()), align=8)
+        address = address_of(context, builder, array, args[0], args[1])
+        builder.store(args[2], builder.bitcast(address, VECTOR.as_pointer()), align=8)
 
     return types.void(array, types.intp, LANES), emit
 
@@ -163,7 +141,7 @@ def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
 
 def _bit_shift(emit: Callable[..., Any]) -> Any:
     def shifted(builder: Any, a: Any) -> Any:
-        return builder.bitcast(emit(builder, builder.bitcast(a, _BITS), _BITS([52] * WIDTH)), _VECTOR)
+        return builder.bitcast(emit(builder, builder.bitcast(a, BITS), BITS([52] * WIDTH)), VECTOR)
 
     return intrinsic(lambda typing, a: (LANES(a), _on_vectors(shifted)))
 
@@ -179,9 +157,9 @@ def through_c(names: list[str]) -> Any:
             switch.add_case(args[0].type(index), block := builder.append_basic_block())
             builder.position_at_end(block)
             vector = args[1]
-            for lane in map(_INDEX, range(WIDTH)):
+            for lane in map(INDEX, range(WIDTH)):
                 operands = [builder.extract_element(arg, lane) for arg in args[1 : 3 if name == "pow" else 2]]
-                vector = builder.insert_element(vector, _call(builder, name, *operands), lane)
+                vector = builder.insert_element(vector, call(builder, name, *operands), lane)
             builder.store(vector, result)
             builder.branch(done)
         builder.position_at_end(done)
@@ -190,67 +168,14 @@ def through_c(names: list[str]) -> Any:
     return intrinsic(lambda typing, index, a, b: (LANES(types.intp, LANES, LANES), emit))
 
 
-def _range_maxima(typing: Any, table: Any, bits: Any, half: Any, low: Any, high: Any) -> Any:
-    """See `theory.bounds.cells` for the table's layout, and the same lookup in Python."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def each(value: Any) -> Any:
-            value = _BITS.element(value) if isinstance(value, int) else value
-            first = builder.insert_element(_BITS(None), value, _INDEX(0))
-            return _shuffle(builder, first, first, 0, 0, 0, 0)
-
-        def bits_of(vector: Any) -> Any:
-            return builder.bitcast(vector, _BITS)
-
-        four = _VECTOR([4.0] * WIDTH)
-        shift, middle = builder.sub(each(52), each(args[1])), each(args[2])
-        outermost = builder.sub(middle, each(1))
-
-        def cell(z: Any) -> Any:
-            moved = builder.fadd(_call(builder, "llvm.fabs.v4f64", z), four)
-            outward = builder.lshr(builder.sub(bits_of(moved), bits_of(four)), shift)
-            outward = builder.select(builder.icmp_signed("<", outward, outermost), outward, outermost)
-            return builder.add(middle, builder.xor(outward, builder.ashr(bits_of(z), each(63))))
-
-        ends = cell(args[3]), cell(args[4])
-        ordered = builder.icmp_signed("<", *ends)
-        first, last = builder.select(ordered, *ends), builder.select(ordered, *ends[::-1])
-        # The level is ⌊log₂ count⌋: the exponent of the count, made a double by way of 2⁵² + count.
-        magic = _VECTOR([2.0**52] * WIDTH)
-        count = builder.add(builder.sub(last, first), each(1))
-        counted = builder.fsub(builder.bitcast(builder.or_(count, bits_of(magic)), _VECTOR), magic)
-        level = builder.sub(builder.lshr(bits_of(counted), each(52)), each(1023))
-        narrow = each(0xFFFFFFFF)
-        row = builder.shl(builder.mul(builder.and_(level, narrow), builder.and_(middle, narrow)), each(1))
-        second = builder.sub(builder.add(last, each(1)), builder.shl(each(1), level))
-        places = [builder.shl(builder.add(row, start), each(2)) for start in (first, second)]
-
-        def entry(place: Any, lane: int) -> Any:
-            index = builder.extract_element(place, _INDEX(lane))
-            return _load(builder, _address(context, builder, table, args[0], index))
-
-        a, b, c, d = (
-            _larger(builder, entry(places[0], lane), entry(places[1], lane)) for lane in range(WIDTH)
-        )
-        even = _shuffle(builder, a, b, 0, 4, 2, 6), _shuffle(builder, c, d, 0, 4, 2, 6)
-        odd = _shuffle(builder, a, b, 1, 5, 3, 7), _shuffle(builder, c, d, 1, 5, 3, 7)
-        orders = [
-            _shuffle(builder, *pair, *picks) for picks in ((0, 1, 4, 5), (2, 3, 6, 7)) for pair in (even, odd)
-        ]
-        return context.make_tuple(builder, signature.return_type, orders)
-
-    return types.UniTuple(LANES, 4)(table, types.intp, types.intp, LANES, LANES), emit
-
-
 splat = intrinsic(_splat)
 fma = intrinsic(_fused)  # a·b + c
 maximum = intrinsic(_maximum)  # b if either is NaN
 if_less, if_equal = _choice("<"), _choice("==")  # (a, b, then, otherwise)
 root, floor = _unary("sqrt"), _unary("floor")
-total, largest = _reduction(ir.IRBuilder.fadd), _reduction(_larger)
-load = _read(LANES, _load)  # array[index : index + 4]
+total, largest = _reduction(ir.IRBuilder.fadd), _reduction(larger)
+load = _read(LANES, load_from)  # array[index : index + 4]
 item = _read(types.float64, ir.IRBuilder.load)  # array[index], without the test for a negative index
 store = intrinsic(_store)
 polynomial = intrinsic(_polynomial)  # by Estrin's scheme, from the constant term up
 into_exponent = _bit_shift(ir.IRBuilder.shl)  # moves the low bits of a double into its exponent
-range_maxima = intrinsic(_range_maxima)
