@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 from platformdirs import user_cache_path
 
 from backproof.theory.formulas.primitives import PRIMITIVES
@@ -17,6 +18,22 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # The kernel allocates nothing, so it can do without numba's reference counts, which are atomic and slow.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Before it loads machine code, numba imports all that it would need to compile some, which takes half a
+    second. The kernel calls nothing in numba's runtime, and loads without that."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return super().load_overload(signature, _Unrefreshed(context))
+
+
+class _Unrefreshed:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return (lambda: None) if name == "refresh" else getattr(self._context, name)
 
 
 def inlined(function: F) -> F:
@@ -34,7 +51,7 @@ def entry(function: F) -> F:
     if folder := _cache_folder():
         users_setting, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            dispatcher.enable_caching()
+            dispatcher._cache = _QuickCache(function)
         finally:
             numba.config.CACHE_DIR = users_setting
     return cast(F, dispatcher)

@@ -1,5 +1,7 @@
 """The command line. Each command's module imports nothing heavy until the command runs."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -55,6 +57,9 @@ app.command()(reporting(paper, html="backproof-paper.html"))
 
 
 def main() -> None:
+    # Imports make most of the objects, and keep them. Sweeping those, as they load and at exit, is slow.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
