@@ -1,4 +1,4 @@
-"""One cycle of online training with the lemmas' observed sides, as a user would write it for any array library.
+"""One cycle of online training with the lemmas' observed sides, written plainly for any array library.
 
 It computes no bound and no allowance, and checks nothing.
 """

@@ -19,6 +19,11 @@ from backproof.checks.paper.problems import teacher
 from backproof.impl.training import train
 
 PLAIN_CYCLES = 100_000
+VARIANTS = {
+    "the defaults": {},
+    "no biases, fixed order": {"bias": False, "method": "fixed"},
+    "no biases, the user's schedule": {"bias": False, "schedule": "0.03/(1 + m/100)**0.75"},
+}
 
 
 def certified(*data, **settings):
@@ -48,11 +53,12 @@ def row(name, results):
 def main(problems=20):
     print("| problems | closed | median CPU s | longest CPU s | most cycles |\n|---|---|---|---|---|")
     for hidden in (1, 2):
-        for bias, method in ((True, "shuffled"), (False, "fixed")):
-            settings = {"bias": bias, "method": method}
+        for name, settings in VARIANTS.items():
             chosen = islice(eligible(hidden, settings), problems)
-            name = f"teacher, n = {hidden}, {'biases' if bias else 'no biases'}, {method}"
-            row(name, [certified(*data, hidden=hidden, **settings) for data in chosen])
+            row(
+                f"teacher, n = {hidden}, {name}",
+                [certified(*data, hidden=hidden, **settings) for data in chosen],
+            )
     for hidden, penalty in ((1, 0), (1, 0.01), (2, 0.01), (2, 0.001)):
         row(f"iris, n = {hidden}, λ = {penalty}", [certified(*iris(), hidden=hidden, penalty=penalty)])
 

@@ -58,6 +58,10 @@ class Step:
     def gradient(self, **replaced: Any) -> Array:
         return self.loss_gradient(**replaced) + self.penalty
 
+    def implied_target(self, direction: Array) -> Array:
+        """The target for which the gradient is nearest to this direction."""
+        return np.asarray(self.y - component(direction - self.penalty, self.loss_gradient(residual=1)))
+
     def assemble(self, for_u: Array, for_bias: Array, for_V: Array) -> Array:
         """Flat weights from their parts. That for the output bias is left out if there is none."""
         if self.problem.output_bias:

@@ -1,7 +1,10 @@
 """Trainers: generators that yield the weights after every update, and how their output is collected."""
 
+import signal
+import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from itertools import count
@@ -18,6 +21,8 @@ from backproof.impl.steps import DROPPED_LAST
 from backproof.theory.formulas.arithmetic import Array
 
 Trainer = Callable[[Case], Iterable[tuple[Any, Any]]]
+# The CPU seconds that a trainer may spend on one cycle, compiling included.
+PATIENCE = 20.0
 
 
 class TrainerError(Exception):
@@ -64,15 +69,17 @@ class Paths:
         eps, widened = EPSILONS["float64"], True
         for cycle in range(case.cycles):
             path = np.empty((length, problem.size))
-            for step, u, V in zip(count(cycle * length + 1), *problem.split(path)):
-                update = next(updates, None)
-                if update is None:
-                    raise TrainerError("too-few", step, _shortfall(step - 1, case.cycles, length))
-                u[:], V[:], coarsest = update
-                eps = max(eps, coarsest)
+            with _time_limit():
+                for step, u, V in zip(count(cycle * length + 1), *problem.split(path)):
+                    update = next(updates, None)
+                    if update is None:
+                        raise TrainerError("too-few", step, _shortfall(step - 1, case.cycles, length))
+                    u[:], V[:], coarsest = update
+                    eps = max(eps, coarsest)
+                surplus = cycle == case.cycles - 1 and next(updates, None)
             widened = widened and is_widened(path)
             self.eps = max(eps, EPSILONS["float32"]) if widened else eps
-            if cycle == case.cycles - 1 and next(updates, None) is not None:
+            if surplus:
                 message = f"was still yielding, although only {due:,} updates were due. It may be endless."
                 raise TrainerError("endless", due + 1, message)
             yield path
@@ -83,6 +90,9 @@ class Paths:
             for update in self.trainer(_private(case)):
                 yield _unpack(update, case.problem, step)
                 step += 1
+        except _OutOfTime:
+            message = f"had computed for {PATIENCE:g} seconds without ending a cycle. It may be endless."
+            raise TrainerError("endless", step, message) from None
         except TrainerError:
             raise
         except (Exception, SystemExit) as error:
@@ -91,9 +101,32 @@ class Paths:
             raise TrainerError("exception", step, f"raised {type(error).__name__}: {error}{place}") from error
 
 
+class _OutOfTime(BaseException):
+    """Not an `Exception`, so that a trainer's own handlers let it through."""
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """Interrupt a loop that never yields. It counts CPU time, and needs the main thread on POSIX."""
+    if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise _OutOfTime
+
+    handler = signal.signal(signal.SIGVTALRM, interrupt)
+    timer = signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, *timer)
+        signal.signal(signal.SIGVTALRM, handler)
+
+
 def _shortfall(given: int, cycles: int, length: int) -> str:
     causes = {
-        cycles: " That is one for each cycle, as in batch descent, or when the yield is outside the inner loop.",
+        cycles: " That is one a cycle, as in batch descent, or with the yield outside the inner loop.",
         cycles * (length - 1): f" That is one too few in each cycle, as when {DROPPED_LAST}.",
         0: "",
     }

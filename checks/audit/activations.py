@@ -82,7 +82,8 @@ def details(finding: Finding) -> list[Table]:
         ),
         Table(
             "What covers it",
-            "Only the conditions on the activation are compared here. Each result also has its own on the rates.",
+            "Only the conditions on the activation are compared here. "
+            "Each result also has its own on the rates.",
             ["result", "covers it", "asks for"],
             [
                 ["Wu et al. 2011", "yes", "(A1)"],
@@ -110,7 +111,8 @@ def comparison(findings: Sequence[Finding], on: tuple[float, float]) -> Table:
             row += [None, None, None, evidence.get("holds_for") or ", ".join(places) or None]
         rows.append(row)
     caption = (
-        f"The constants are certified upper bounds on [{on[0]:g}, {on[1]:g}]. The notes say where (A1) fails, "
+        f"The constants are certified upper bounds on [{on[0]:g}, {on[1]:g}]. "
+        "The notes say where (A1) fails, "
         "or else whether (A3′), Wu et al. 2005 and Xu et al. 2009 cover the formula too."
     )
     return Table("Side by side", caption, ["formula", "(A1)", *_LABELS, "notes"], rows)

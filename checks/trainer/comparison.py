@@ -93,7 +93,7 @@ class Comparison:
         for part in self.pieces(self.trace.steps):
             finite = np.isfinite(self.trace.weights[part])
             if not finite.all():
-                return part.start + int(finite.all(axis=1).argmin())
+                return int(part.start + finite.all(axis=1).argmin())
         return self.trace.steps
 
     def pieces(self, count: int) -> Iterator[slice]:

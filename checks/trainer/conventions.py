@@ -1,19 +1,27 @@
 """Inferring the loss scale and the weight decay that a trace leaves unstated."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice, product
 
 import numpy as np
 
-from backproof.checks.trainer.comparison import Convention, Pairs
+from backproof.checks.trainer.comparison import Convention
 from backproof.checks.trainer.matching import Matching
+from backproof.checks.trainer.orders import Orders
 from backproof.checks.trainer.samples import Samples
+from backproof.impl.methods import Method
 from backproof.impl.trace import Trace
 from backproof.theory.formulas.arithmetic import Array
 
 _PROBE_STEPS = 24
 # The gradients of a probe hold at most about this many numbers.
-_PROBE_NUMBERS = 2**21
-_SEEDS = 48
+_PROBE_NUMBERS = 2**17
+_MOST_CANDIDATES = 256
+_SEED_STEPS = 6
+_MOST_TRIES = 6
+
+# Whether the scale, and whether the decay, is to be fitted.
+Free = tuple[bool, bool]
 
 
 def usual_scales(samples: int) -> list[float]:
@@ -32,94 +40,134 @@ def usual_conventions(trace: Trace, declared: Convention) -> list[Convention]:
 def best_matching(search: Samples, usual: Sequence[Convention]) -> Matching:
     """The matching under the simplest convention that explains most of a few steps.
 
-    If it leaves steps unexplained, a convention that explains those and all the others takes its place.
+    Those few may not tell conventions apart. So while there are steps that speak against a matching, they
+    join the few, and any other convention that explains them all gets its turn.
     """
     length = search.comparison.length
     steps = np.union1d(np.arange(min(length, 8)), np.linspace(0, length - 1, _PROBE_STEPS).astype(int))
-    matching = Matching(search, Probe(search, steps, usual).best())
+    tried = [Matching(search, Probe(search, steps, usual, usual[0]).best())]
+    while len(against := _steps_against(tried[-1])) and len(tried) < _MOST_TRIES:
+        steps = np.union1d(steps, against[:_PROBE_STEPS])
+        probe = Probe(search, steps, usual, tried[-1].convention)
+        others = (c for c in probe.complete() if all(c != m.convention for m in tried))
+        if (other := next(others, None)) is None:
+            break
+        tried.append(Matching(search, other))
+    return min(tried, key=lambda matching: (matching.wrong.any(), len(_steps_against(matching)) > 0))
+
+
+def _steps_against(matching: Matching) -> Array:
+    trace = matching.trace
     if matching.wrong.any():
-        steps = np.union1d(steps, np.flatnonzero(matching.wrong)[:_PROBE_STEPS])
-        probe = Probe(search, steps, usual)
-        if probe.explained(other := probe.best()) == len(steps) and other != matching.convention:
-            second = Matching(search, other)
-            return matching if second.wrong.any() else second
-    return matching
+        return np.flatnonzero(matching.wrong)
+    if trace.samples is not None:
+        return np.flatnonzero(matching.fits & (matching.samples != trace.samples[: len(matching.samples)]))
+    return np.array((trace.method != Method.RANDOM and Orders(matching).clash) or [], int)
 
 
 class Probe:
-    """A few steps, each paired with every sample that it is likely to have used."""
+    """A few steps, each paired with every sample that it is likely to have used, if `guess` is near."""
 
-    def __init__(self, search: Samples, steps: Array, usual: Sequence[Convention]) -> None:
+    def __init__(self, search: Samples, steps: Array, usual: Sequence[Convention], guess: Convention) -> None:
         self.trace, self.usual, self.count = search.comparison.trace, usual, len(steps)
         if self.trace.samples is None:
-            width = np.clip(_PROBE_NUMBERS // (len(steps) * self.trace.problem.size), 1, 512)
-            candidates = search.likeliest(steps, usual[0], int(width))
+            width = np.clip(_PROBE_NUMBERS // (len(steps) * self.trace.problem.size), 1, _MOST_CANDIDATES)
+            candidates = search.likeliest(steps, guess, int(width))
         else:
             candidates = self.trace.samples[steps, None]
         self.pairs = search.comparison.pairs(np.repeat(steps, candidates.shape[1]), candidates.ravel())
+        self._fits: list[Convention] = []
 
     def best(self) -> Convention:
         """A fitted convention must explain most steps: any one step has a scale that gives its length."""
-        best = max(self.usual, key=self.explained)
-        enough = max(self.explained(best), 0.75 * self.count, 2)
-        if enough < self.count and (self.trace.loss_scale is None or self.trace.weight_decay is None):
-            fitted = max(self._fitted(), key=self.explained, default=best)
-            return fitted if self.explained(fitted) > enough else best
-        return best
+        if complete := next(self.complete(), None):
+            return complete
+        fitted = [
+            c for fit in self._fits for c in self._roundings(fit) if self._explained(c) > 0.75 * self.count
+        ]
+        return max([*self.usual, *fitted], key=self._explained)
 
-    def explained(self, convention: Convention) -> int:
+    def complete(self) -> Iterator[Convention]:
+        """The conventions that explain every step, simplest first."""
+        for options in chain(([usual] for usual in self.usual), map(self._roundings, self._fitted())):
+            yield from islice((option for option in options if self._explained(option) == self.count), 1)
+
+    def _explained(self, convention: Convention) -> int:
         return int((self._misfits(convention).min(axis=1) <= 1).sum())
 
     def _misfits(self, convention: Convention) -> Array:
         return self.pairs.misfit(convention).reshape(self.count, -1)
 
     def _fitted(self) -> Iterator[Convention]:
-        """Simplest first: with the usual decay, with a usual scale, and with fewer digits."""
-        usual, stated = self.usual[0], self.trace
-        fits = [
-            self._robust_fit(usual._replace(decay_biases=biases))
-            for biases in ((True, False) if stated.decay_biases is None else (usual.decay_biases,))
+        """Fits of the scale alone, of the decay alone at each usual scale, and of both."""
+        first, trace = self.usual[0], self.trace
+        kinds = (first.decay_biases, not first.decay_biases)[: 1 + (trace.decay_biases is None)]
+        plans = [(first, (True, False))]
+        plans += [
+            (usual._replace(decay_biases=kind), (False, True)) for usual in self.usual for kind in kinds
         ]
+        plans += [(first._replace(decay_biases=kind), (True, True)) for kind in kinds]
+        unstated = np.array([trace.loss_scale is None, trace.weight_decay is None])
+        for base, free in plans:
+            if self.count > 1 and unstated[list(free)].all():
+                self._fits.append(self._robust_fit(base, free))
+                yield self._fits[-1]
+
+    def _roundings(self, fit: Convention) -> Iterator[Convention]:
+        """What is usual comes first, and then fewer digits. What is stated is among the usual."""
+        near = min(self.usual, key=lambda usual: abs(usual.scale - fit.scale))
         for digits in (2, 4, 6, 17):
-            for fit in fits:
-                scale, decay = (float(f"{value:.{digits}g}") for value in fit[:2])
-                options = [fit._replace(scale=scale, decay=decay)]
-                if stated.weight_decay is None:
-                    options[:0] = [
-                        usual._replace(scale=scale),
-                        fit._replace(scale=self._usual_near(scale), decay=decay),
-                    ]
-                yield from (option for option in options if option.scale > 0 and 0 <= option.decay < np.inf)
+            scales = [near.scale] + [float(f"{fit.scale:.{digits}g}")] * (fit.scale != near.scale)
+            decays = [near.decay] + [float(f"{fit.decay:.{digits}g}")] * (fit.decay != near.decay)
+            for decay, scale in product(decays, scales):
+                yield Convention(scale, decay, (fit if decay else near).decay_biases)
 
-    def _usual_near(self, scale: float) -> float:
-        return min((convention.scale for convention in self.usual), key=lambda usual: abs(usual - scale))
+    def _robust_fit(self, base: Convention, free: Free) -> Convention:
+        """Fit each pair alone, let the best of those fits choose the samples, and fit those together."""
+        design, observed = self._system(base, free)
+        alone = _least_squares(design, observed)
+        gap, left = (
+            np.linalg.norm(part, axis=1).reshape(self.count, -1)
+            for part in (observed, observed - (design @ alone[..., None])[..., 0])
+        )
+        left = np.maximum(left, self.trace.problem.size**0.5)
+        # In a small network any sample can be fitted to a step, so there many are tried, nearest first.
+        ranked = np.lexsort((gap, left))[:, : max(_PROBE_NUMBERS // observed.size, 1)]
+        steps = np.argsort(left.min(axis=1) / gap.min(axis=1))[:_SEED_STEPS]
+        seeds = [_adjusted(base, alone[step * gap.shape[1] + j]) for step in steps for j in ranked[step]]
+        fit = min([base, *seeds], key=self._badness)
+        # Each round solves for a correction, which leaves none of the solver's own error in the result.
+        for _ in range(3):
+            misfits = self._misfits(fit)
+            chosen = np.arange(self.count) * misfits.shape[1] + misfits.argmin(axis=1)
+            design, observed = (part[chosen] for part in self._system(fit, free))
+            correction = _least_squares(design.reshape(-1, 2), observed.ravel())
+            fit = min(fit, _adjusted(fit, correction), key=self._badness)
+        return fit
 
-    def _robust_fit(self, base: Convention) -> Convention:
-        """Fit each pair alone, let the best fits vote for the samples, and then fit those pairs together."""
-        design, observed = self._system(self.pairs, base)
-        alone = (np.linalg.pinv(design, rcond=1e-13) @ observed[..., None])[..., 0]
-        left = np.linalg.norm((design @ alone[..., None])[..., 0] - observed, axis=1)
-        share = np.nan_to_num(left / np.linalg.norm(observed, axis=1), nan=np.inf)
-        seeds = [self._adjusted(base, alone[pair]) for pair in np.argsort(share)[:_SEEDS]]
-        seed = min((s for s in seeds if s.scale > 0), key=self._typical_misfit, default=base)
-        misfits = self._misfits(seed)
-        chosen = np.arange(self.count) * misfits.shape[1] + misfits.argmin(axis=1)
-        chosen = chosen[misfits.min(axis=1) <= max(100 * self._typical_misfit(seed), 1)]
-        # Solving for a correction to the seed leaves none of the solver's own error in the result.
-        design, observed = (part[chosen] for part in self._system(self.pairs, seed))
-        return self._adjusted(seed, np.linalg.lstsq(design.reshape(-1, 2), observed.ravel(), rcond=1e-13)[0])
+    def _badness(self, convention: Convention) -> float:
+        """In logarithms, so that neither a few wrong steps nor many that show nothing decide it."""
+        if not (0 < convention.scale < np.inf and 0 <= convention.decay < np.inf):
+            return np.inf
+        return float(np.log1p(np.minimum(self._misfits(convention).min(axis=1), 1e30)).sum())
 
-    def _typical_misfit(self, convention: Convention) -> float:
-        return float(np.median(self._misfits(convention).min(axis=1)))
-
-    def _system(self, pairs: Pairs, base: Convention) -> tuple[Array, Array]:
-        """What the move has beyond `base`, as linear in further scale and decay, and in allowances."""
-        free = np.array([self.trace.loss_scale is None, self.trace.weight_decay is None])
+    def _system(self, base: Convention, free: Free) -> tuple[Array, Array]:
+        """What each move has beyond `base`, as linear in further scale and decay, and in allowances."""
+        pairs = self.pairs
         columns = np.stack([pairs.gradient, np.asarray(pairs.penalty(base._replace(decay=1.0)))], axis=-1)
         allowance = pairs.allowance(base)
-        design = free * columns * (pairs.moves.rate / allowance)[..., None]
+        design = columns * free * (pairs.moves.rate / allowance)[..., None]
         observed = (pairs.moves.move - pairs.expected(base)) / allowance
         return np.nan_to_num(design, posinf=0, neginf=0), np.nan_to_num(observed, posinf=0, neginf=0)
 
-    def _adjusted(self, base: Convention, change: Array) -> Convention:
-        return base._replace(scale=base.scale + float(change[0]), decay=base.decay + float(change[1]))
+
+def _least_squares(design: Array, observed: Array) -> Array:
+    """Leading axes hold separate problems. The columns are scaled, as their sizes are unrelated."""
+    sizes = np.maximum(np.abs(design).max(axis=-2, keepdims=True), 1)
+    return np.asarray(
+        (np.linalg.pinv(design / sizes, 1e-13) @ observed[..., None])[..., 0] / sizes[..., 0, :]
+    )
+
+
+def _adjusted(base: Convention, change: Array) -> Convention:
+    return base._replace(scale=base.scale + float(change[0]), decay=base.decay + float(change[1]))

@@ -58,7 +58,10 @@ def _other_length(suspects: Suspects) -> Diagnosis | None:
     changes = np.diff(np.log(factors[best, 0]))[np.diff(suspects.steps[best] // trace.cycle) == 0]
     trends = np.unique(np.sign(changes[np.abs(changes) > np.sqrt(trace.eps)]))
     if len(trends) > 1:
-        text = "the steps have the right direction and a wrong length, as with a loss that is not the squared error"
+        text = (
+            "the steps have the right direction and a wrong length, "
+            "as with a loss that is not the squared error"
+        )
         return Diagnosis(STEP, text, suspects.convention)
     return Diagnosis(
         RATE, VARYING_RATE if len(trends) else "the rates follow another schedule", suspects.convention

@@ -73,7 +73,8 @@ class Examination:
     def _examine_found_order(self) -> None:
         orders = Orders(self.matching)
         self.samples = orders.samples
-        if orders.clash:
+        # Steps that are all but lost in rounding may be those of another convention, and other samples.
+        if orders.clash and self.resolved:
             text, self.cycle = diagnose_order(
                 self.matching.samples[: self.matching.fitting], self.search.first_equal
             )

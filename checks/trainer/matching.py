@@ -7,12 +7,15 @@ from backproof.checks.trainer.comparison import RESOLVED, Convention
 from backproof.checks.trainer.samples import Samples
 from backproof.theory.formulas.arithmetic import Array
 
-# Matching stops once this many steps fit no sample, which is plenty for a diagnosis.
-_ENOUGH_WRONG = 64
+# Matching stops once this many steps fit no sample, which is plenty for a diagnosis: the fewer, the more
+# it costs to try every sample.
+_ENOUGH_WRONG, _SCANNING_WORK = (4, 64), 8e6
 # Searching may compute gradients of this many numbers in all, and this many gradients for each step.
-_SPARE_WORK, _TRIES_PER_STEP = 3e8, 16
+_SPARE_WORK, _TRIES_PER_STEP = 1e9, 16
 # What a gradient costs beyond its own entries, and what a search costs beyond its gradients, in numbers.
-_PER_GRADIENT, _PER_SEARCH = 30, 30_000
+_PER_GRADIENT, _PER_SEARCH = 30, 100_000
+# An allowance costs as much as this many gradients.
+_ALLOWANCE_COST = 3
 
 
 class Matching:
@@ -30,12 +33,14 @@ class Matching:
         self.resolved, self.wrong = np.zeros(length, bool), np.zeros(length, bool)
         self._wrong_count = 0
         self._cost = self.trace.problem.size + _PER_GRADIENT
+        scan = len(search.distinct) * self._cost
+        self._enough = int(np.clip(_SCANNING_WORK // scan, *_ENOUGH_WRONG))
         self._work = _SPARE_WORK + _TRIES_PER_STEP * length * self._cost
         with progress("Checking steps", length) as advance:
             for part in self.comparison.pieces(length):
                 self._match(np.arange(part.start, part.stop))
                 advance(part.stop - part.start)
-                if self._wrong_count >= _ENOUGH_WRONG:
+                if self._wrong_count >= self._enough:
                     break
         self.fits = self.misfit <= 1
         self.fitting = int(np.append(self.fits, False).argmin())
@@ -50,25 +55,29 @@ class Matching:
         guess = self.search.likeliest(steps, self.convention, 1)[:, 0] if stated is None else stated[steps]
         missed = self._try(steps, guess, quick=True)
         missed = self._try(missed, self.samples[missed])
-        if stated is None:
+        if len(missed) and stated is None and not self.comparison.batch:
+            missed = self._try(missed, self.search.by_target(missed, self.samples[missed], self.convention))
             missed = self._try(missed, missed % self.trace.cycle)
         # In small groups, so that the first wrong step is settled before the work can run out.
-        for start in range(0, len(missed), _ENOUGH_WRONG):
-            if self._wrong_count < _ENOUGH_WRONG:
-                self._widen(missed[start : start + _ENOUGH_WRONG])
+        for start in range(0, len(missed), self._enough):
+            if self._wrong_count < self._enough:
+                self._widen(missed[start : start + self._enough])
 
     def _widen(self, steps: Array) -> None:
-        """Try more and more samples, and at last all of them."""
+        """Try more and more samples. A step is wrong only when it is past the allowance of every one."""
         count, total = 0, len(self.search.distinct)
         while len(steps) and count < total:
             count = min(max(count, 1) * 16, total)
-            # Where trying all the samples is costly, a few wrong steps are enough.
-            steps = steps[: max(int(_SPARE_WORK / 16 / (count * self._cost)), 1)]
             if not self.afford(len(steps) * count):
                 return
             candidates = self.search.likeliest(steps, self.convention, count)
-            best = self.search.misfits(steps, candidates, self.convention).argmin(axis=1)
-            steps = self._try(steps, candidates[np.arange(len(steps)), best])
+            steps = self._try(steps, self.search.closest(steps, candidates, self.convention))
+        if len(steps):
+            misfits = self.comparison.misfits(
+                np.repeat(steps, total), np.tile(self.search.distinct, len(steps)), self.convention
+            )
+            self.afford(_ALLOWANCE_COST * len(misfits))
+            steps = self._try(steps, self.search.distinct[misfits.reshape(-1, total).argmin(axis=1)])
         self.wrong[steps] = True
         self._wrong_count += len(steps)
 

@@ -50,7 +50,7 @@ class Orders:
         return all(self._placed(step, users, options) for step in surplus)
 
     def _placed(self, first: int, users: dict[int, list[int]], options: dict[int, list[int]]) -> bool:
-        """Search for a chain of steps that each give way to the one before, and that ends at a free sample."""
+        """Search for a chain of steps that each give way to the one before, ending at a free sample."""
         wanted_by: dict[int, int] = {}
         queue = deque([first])
         while queue:

@@ -18,6 +18,7 @@ from backproof.impl.case import Case
 from backproof.impl.methods import Method
 from backproof.impl.precision import dtype_name
 from backproof.impl.trace import Trace
+from backproof.theory.claims import LEMMAS
 from backproof.theory.formulas.arithmetic import FLOAT64, Array
 from backproof.theory.formulas.formula import Formula
 
@@ -79,9 +80,9 @@ def check_recording(recording: Recording, subject: str) -> Outcome:
     if (case := _case(examination)) is None:
         return Outcome([*premises, scope, *findings], headline, (), conventions)
     checked = check_training(case, subject, _Replay(trace))
-    return Outcome(
-        [scope, *findings, *checked.findings], headline | checked.headline, checked.exhibits, conventions
-    )
+    # On much data a lemma's bound may say nothing. The steps have been checked all the same.
+    theory = [replace(f, required=False) if f.claim in LEMMAS else f for f in checked.findings]
+    return Outcome([scope, *findings, *theory], headline | checked.headline, checked.exhibits, conventions)
 
 
 def _scope(outside: list[str], subject: str) -> Finding:

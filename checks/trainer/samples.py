@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from backproof.checks.trainer.comparison import Comparison, Convention
+from backproof.impl.steps import Context, Step
 from backproof.theory.formulas.arithmetic import Array
 
 # With this few samples, trying them all costs less than importing a search tree.
@@ -50,14 +51,41 @@ class Samples:
             found = self._tree.query(direction, count)[1].reshape(len(V), count) % len(self.distinct)
         return np.asarray(self.distinct[found])
 
-    def misfits(self, steps: Array, candidates: Array, convention: Convention) -> Array:
-        """Those of each step with each sample in its row of candidates."""
-        repeated = np.repeat(steps, candidates.shape[1])
-        return self.comparison.misfits(repeated, candidates.ravel(), convention).reshape(candidates.shape)
+    def closest(self, steps: Array, candidates: Array, convention: Convention) -> Array:
+        """Of each step's row of candidates, the one whose right step is nearest to it."""
+        repeated, flat = np.repeat(steps, candidates.shape[1]), candidates.ravel()
+        distances = np.empty(len(flat))
+        for part in self.comparison.pieces(len(flat)):
+            pairs = self.comparison.pairs(repeated[part], flat[part], quick=True)
+            distances[part] = np.abs(pairs.moves.move - pairs.expected(convention)).sum(axis=1)
+        places = np.nan_to_num(distances, nan=np.inf).reshape(candidates.shape).argmin(axis=1)
+        return np.asarray(candidates[np.arange(len(steps)), places])
+
+    def by_target(self, steps: Array, samples: Array, convention: Convention) -> Array:
+        """Of the samples that share an input with each of these, the one whose target the step implies."""
+        moves, problem = self.comparison.moves(steps), convention.applied_to(self.problem)
+        context = Context(loss_scale=convention.scale)
+        step = Step(problem, moves.weights, problem.inputs[samples], problem.targets[samples], context)
+        # Complex numbers sort by their real parts first.
+        keys = self._input_groups + 1j * problem.targets
+        wanted = self._input_groups[samples] + 1j * np.nan_to_num(
+            step.implied_target(moves.move / moves.rate)[:, 0]
+        )
+        ranked = self._by_input_and_target
+        neighbours = ranked.take(np.searchsorted(keys, wanted, sorter=ranked)[:, None] - [0, 1], mode="clip")
+        return self.closest(steps, self.first_equal[neighbours], convention)
 
     def scan(self, step: int, convention: Convention) -> Array:
         """The step's misfit with each of the distinct samples."""
-        return np.asarray(self.misfits(np.array([step]), self.distinct[None], convention)[0])
+        return self.comparison.misfits(np.full(len(self.distinct), step), self.distinct, convention)
+
+    @cached_property
+    def _input_groups(self) -> Array:
+        return np.unique(self.problem.inputs, axis=0, return_inverse=True)[1].ravel()
+
+    @cached_property
+    def _by_input_and_target(self) -> Array:
+        return np.lexsort((self.problem.targets, self._input_groups))
 
     @cached_property
     def _directions(self) -> Array:
@@ -73,4 +101,4 @@ class Samples:
 def _unit(vectors: Array, axis: Any = -1) -> Array:
     """Scaled first, so that the squares neither overflow nor underflow. What has no direction becomes 0."""
     scaled = vectors / np.abs(vectors).max(axis=axis, keepdims=True)
-    return np.nan_to_num(scaled / np.linalg.norm(scaled, axis=axis, keepdims=True))
+    return np.asarray(np.nan_to_num(scaled / np.linalg.norm(scaled, axis=axis, keepdims=True)))

@@ -104,7 +104,7 @@ class Suspects:
             if variant.estimate is None or amount > 0:
                 yield variant.description.format(amount), self.rate * variant.direction(step, amount)
         # Of all the targets in the data, the one nearest to that which each step implies.
-        implied = step.y - component(self.move / self.rate - step.penalty, step.loss_gradient(residual=1))
+        implied = step.implied_target(self.move / self.rate)
         targets = np.unique(self.trace.problem.targets)
         nearest = targets[np.searchsorted((targets[:-1] + targets[1:]) / 2, implied)]
         yield SHUFFLED_APART, self.rate * step.gradient(residual=step.y - nearest)

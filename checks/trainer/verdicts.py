@@ -77,9 +77,14 @@ def _doubt(run: Examination, claim: str) -> str | None:
     """Why a claim from which no step departs is undecided all the same."""
     trace, fitting = run.trace, run.matching.fitting
     if fitting < run.comparison.length:
-        return f"The search for the sample of step {fitting + 1:,} took too long: the inputs do not tell them apart."
+        return (
+            f"The search for the sample of step {fitting + 1:,} took too long: the inputs do not tell "
+            "them apart."
+        )
     if not run.resolved:
         return f"No step stands out from the rounding errors of {dtype_name(trace.eps)}."
+    if claim == ORDER and fitting < min(trace.cycle, trace.steps):
+        return f"The weights overflow at step {fitting:,}, before a cycle is complete. Lower the rate."
     if claim == ORDER and len(run.samples) < trace.cycle:
         why = "no cycle is complete" if fitting < trace.cycle else "rounding hides which step used which"
         return f"In {counted(fitting, 'step')} on {counted(trace.cycle, 'sample')}, {why}."

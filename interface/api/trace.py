@@ -14,7 +14,7 @@ def trace(path: PathLike | None = None, /, **fields: Any) -> Report:
     """Check a trace: an .npz file, or the same fields given by name.
 
     The fields are `inputs`, `targets`, `g`, `rates`, and `u` and `V` at the start and after every step.
-    `f`, `orders`, `method`, `schedule`, `dtype`, `loss_scale`, `weight_decay` and `decay_biases` are optional.
+    Optional: `f`, `orders`, `method`, `schedule`, `dtype`, `loss_scale`, `weight_decay`, `decay_biases`.
     """
     if (path is None) == (not fields):
         raise InputError("Give a trace as the name of a file, or as its fields by name, and not as both.")

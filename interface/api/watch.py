@@ -13,7 +13,10 @@ from backproof.reports.report import Report
 from backproof.theory.errors import InputError
 from backproof.theory.formulas.formula import Formula
 
-_USAGE = "Write watch(model, optimizer, inputs, targets) for PyTorch, or watch(mlp, inputs, targets) for an MLPRegressor."
+_USAGE = (
+    "Write watch(model, optimizer, inputs, targets) for PyTorch, or watch(mlp, inputs, "
+    "targets) for an MLPRegressor."
+)
 
 
 def watch(

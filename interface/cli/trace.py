@@ -9,5 +9,5 @@ import backproof
 
 
 def trace(file: Annotated[Path, Argument(metavar="FILE.npz", help="The weights after every step.")]) -> Any:
-    """Check a run that was recorded elsewhere, in any language: each step, the order, the rate, the lemmas."""
+    """Check a run recorded elsewhere, in any language: each step, the order, the rate and the lemmas."""
     return backproof.trace(file)

@@ -72,7 +72,8 @@ class SklearnWatcher:
         if not outside and self.recorder.steps:
             if (seen := self.estimator.n_features_in_) != width:
                 raise InputError(
-                    f"The estimator was fitted to {seen} columns, and the inputs have {width}. Pass the same to both."
+                    f"The estimator was fitted to {seen} columns, and the inputs have {width}. "
+                    "Pass the same to both."
                 )
             V, u, *biases = positions([(width, sizes[0]), (sizes[0],), (sizes[0],), (1,)])
             layout, eps = Layout(V.T, u, *biases), to_numpy(self.estimator.coefs_[0])[1]
@@ -81,7 +82,7 @@ class SklearnWatcher:
             )
         momentum = settings["momentum"] * (settings["solver"] == "sgd")
         cause = momentum_cause(momentum, nesterov=settings["nesterovs_momentum"])
-        outside += batch_limits(batch, samples) + [cause] * bool(cause)
+        outside += batch_limits(batch, samples) + ([cause] if cause else [])
         declared = Convention(1.0, settings["alpha"] / batch, decay_biases=False)
         return Recording(
             trace, [g, f], outside, declared, cause, self._notes(samples), self.recorder.cut_short

@@ -23,7 +23,8 @@ class TorchWatcher:
     def __init__(self, model: Any, optimizer: Any, sample: tuple[int, ...]) -> None:
         if not isinstance(optimizer, torch.optim.Optimizer):
             raise InputError(
-                f"The optimizer is a {type(optimizer).__name__}. Write watch(model, optimizer, inputs, targets)."
+                f"The optimizer is a {type(optimizer).__name__}. Write watch(model, optimizer, inputs, "
+                "targets)."
             )
         self.model, self.optimizer, self.sample = getattr(model, "_orig_mod", model), optimizer, sample
         self.parameters, self.recorder = list(self.model.parameters()), Recorder()
@@ -71,7 +72,7 @@ class TorchWatcher:
         plain = isinstance(self.optimizer, torch.optim.SGD)
         group = max(filter(None, self._settings), key=lambda group: group.get("momentum", 0))
         cause = momentum_cause(group["momentum"], nesterov=group["nesterov"]) if plain else None
-        outside += batch_limits(batch, len(inputs)) + [cause] * bool(cause)
+        outside += batch_limits(batch, len(inputs)) + ([cause] if cause else [])
         return Recording(trace, activations, outside, declared, cause, cut_short=self.recorder.cut_short)
 
     def _groups(self) -> list[dict[str, Any] | None]:

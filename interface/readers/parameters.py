@@ -25,7 +25,8 @@ def read_parameters(params: Mapping[str, Any] | None) -> tuple[dict[str, Expr], 
     """What to parse formulas with, in which a parameter that has a range is left open; and the ranges."""
     if not isinstance(params, Mapping | None):
         raise InputError(f"params is {params!r}. Give a dict, as in params={{'alpha': 1.5}}.")
-    values, ranges = {}, {}
+    values: dict[str, Expr] = {}
+    ranges: dict[str, tuple[Expr, Expr]] = {}
     for typed, given in (params or {}).items():
         name = str(typed).lower()
         ends = given if isinstance(given, tuple | list) else str(given).split("..")

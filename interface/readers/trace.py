@@ -99,7 +99,8 @@ def trace_from(fields: Mapping[str, Any]) -> Trace:
     problem = Problem(
         with_ones(inputs) if hidden_bias else inputs,
         targets[:, 0],
-        *(Formula.activation(_formula(name, fields.get(name, "identity"))) for name in "gf"),
+        Formula.activation(_formula("g", fields["g"])),
+        Formula.activation(_formula("f", fields.get("f", "identity"))),
         V.shape[1],
         hidden_bias,
         output_bias,
@@ -139,7 +140,8 @@ def read_data(inputs: Any, targets: Any) -> tuple[Array, Array]:
         tables.append(values.astype(np.float64, order="C").reshape(len(values), -1))
     if len(tables[0]) != len(tables[1]):
         raise InputError(
-            f"There are {len(tables[0]):,} rows of inputs and {len(tables[1]):,} of targets. Give each sample one of each."
+            f"There are {len(tables[0]):,} rows of inputs and {len(tables[1]):,} of targets. "
+            "Give each sample one of each."
         )
     return tables[0], tables[1]
 
@@ -170,7 +172,8 @@ def _check_shapes(u: Array, V: Array, inputs: Array, targets: Array) -> None:
     shaped = (u.ndim, V.ndim) == (2, 3) and len(u) == len(V) and V.size
     if not (shaped and u.shape[1] - V.shape[1] in (0, 1) and V.shape[2] - width in (0, 1)):
         raise InputError(
-            f"u has the shape {u.shape} and V {V.shape}. With n hidden units they should be (steps + 1, n) and "
+            f"u has the shape {u.shape} and V {V.shape}. With n hidden units they should be (steps + 1, "
+            "n) and "
             f"(steps + 1, n, {width}), each with one more column if its layer has biases."
         )
     if u.size + V.size > LARGEST_TRACE:
@@ -181,7 +184,8 @@ def _rates(given: Any, steps: int, cycle: int) -> Array:
     rates, cycles = numbers("rates", given)[0].astype(np.float64).ravel(), -(-steps // cycle)
     if len(rates) not in (1, cycles, steps) or not np.isfinite(rates).all():
         raise InputError(
-            f"rates has {len(rates):,} entries. Give finite numbers: one, one for each of the {cycles:,} cycles, "
+            f"rates has {len(rates):,} entries. Give finite numbers: one, "
+            f"one for each of the {cycles:,} cycles, "
             f"or one for each of the {steps:,} steps. The first rows of u and V are the start, and no step."
         )
     return rates if len(rates) == steps else np.repeat(rates, steps if len(rates) == 1 else cycle)[:steps]

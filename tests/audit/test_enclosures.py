@@ -34,7 +34,8 @@ def test_the_range_of_each_primitive_holds_its_values(name):
 
 
 def test_floats_are_rounded_outward():
-    third = arb(1) / 3
+    with effort.effort():
+        third = arb(1) / 3
     assert arb(float_below(third)) < third < arb(float_above(third))
     assert (float_above(arb(1000).exp()), float_above(arb(-1000).exp())) == (math.inf, 5e-324)
 

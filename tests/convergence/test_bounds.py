@@ -71,10 +71,10 @@ def test_the_spectral_norm_is_a_close_upper_bound(matrix, numbers):
 
 
 def test_higher_derivatives_are_bounded_sharply_where_no_term_cancels(numbers):
-    """With g = f = exp, x = u = 1 and O = 0, all terms are positive, and a step along v attains the bound."""
+    """With g = f = exp, x = u = 1 and O = 0, all terms are positive along u = 1 + t, v = t."""
     problem = replace(network([[1]], [0], g="exp"), f=Formula.activation("exp"))
-    centre = Centre(problem, np.array([1.0, 0.0]), np.diag([1e-12, 1]), Visit.IN_ORDER, numbers)
-    _, _, _, third, fourth = Formula.activation("exp(2*exp(t))/2").evaluate(np.array([1e-4]), 4)
+    centre = Centre(problem, np.array([1.0, 0.0]), np.array([[1, 1e-12], [1, 0]]), Visit.IN_ORDER, numbers)
+    _, _, _, third, fourth = Formula.activation("exp(2*(1 + t)*exp(t))/2").evaluate(np.array([1e-4]), 4)
     sups = Sups(centre, arb(1e-4))
     assert third <= float(sups.error("yyy")) <= 1.01 * third
     assert fourth <= float(sups.error("yyyy")) <= 1.01 * fourth
@@ -137,6 +137,22 @@ def test_the_bias_is_exact_in_a_fixed_order_and_covers_every_permutation(name, n
     sorted_orders = np.argsort(directions(fixed.problem.size) @ fixed.point.at.sample_gradients.T, axis=1)
     assert float(fixed.balls[0].centre.bias) == pytest.approx(bias(np.arange(J)))
     assert max(map(bias, sorted_orders)) <= float(shuffled.balls[0].centre.bias)
+
+
+def test_k_covers_the_bias_away_from_the_centre(numbers):
+    """The targets nearly cancel in E, so the samples' gradients are large and the bias dominates K."""
+    target = target_of(network([[1], [1]], [1e3 + 0.5, -1e3 + 0.5], penalty=0.1), Method.FIXED, numbers)
+    ball = Ball(target.balls[0].centre, 1e-3)
+    edges = [Tensors(target.problem, target.centre + target.shape @ y * 1e-3, 2) for y in directions(2)]
+    largest = max(np.linalg.norm(at.sample_hessian(1) @ at.sample_gradients[0]) for at in edges)
+    assert float(ball.centre.bias) < largest <= float(ball.K)
+
+
+def test_a_centre_that_is_not_stationary_lowers_the_level(numbers):
+    target = target_of(PROBLEMS["two weights"], Method.FIXED, numbers)
+    off = target.centre + target.shape[:, 0] * 1e-3
+    ball = Ball(Centre(target.problem, off, target.shape, Visit.IN_ORDER, numbers), 3e-3)
+    assert 0 < ball.level(0) < ball.centre.excess(off - target.shape[:, 0] * 3e-3)
 
 
 def test_the_closing_rate_is_the_largest_that_closes(numbers):

@@ -121,8 +121,8 @@ def test_right_loops_pass(model, dtype):
 def with_penalty(size):
     def changes(model, optimizer):
         return {
-            "loss": lambda y, O: (
-                0.3 * squared(y, O) + size * sum(p.square().sum() for p in model.parameters())
+            "loss": lambda y, target: (
+                0.3 * squared(y, target) + size * sum(p.square().sum() for p in model.parameters())
             )
         }
 
@@ -141,8 +141,11 @@ def sparing_biases(model):
         ({"optimizer": sgd(weight_decay=1e-6)}, (2, 1e-6, True)),
         ({"optimizer": sparing_biases}, (2, 0.01, False)),
         ({"changes": with_penalty(0.004)}, (0.6, 0.008, True)),
-        ({"changes": lambda *_: {"loss": lambda y, O: squared(y, O) / SAMPLES}}, (2 / SAMPLES, 0, True)),
-        ({"changes": lambda *_: {"loss": lambda y, O: squared(y, O) / 7}}, (2 / 7, 0, True)),
+        (
+            {"changes": lambda *_: {"loss": lambda y, target: squared(y, target) / SAMPLES}},
+            (2 / SAMPLES, 0, True),
+        ),
+        ({"changes": lambda *_: {"loss": lambda y, target: squared(y, target) / 7}}, (2 / 7, 0, True)),
     ],
 )
 def test_conventions_are_inferred(settings, convention, dtype):

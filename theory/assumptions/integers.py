@@ -1,4 +1,4 @@
-"""A schedule is evaluated at whole numbers only. These rewrites put that to use, and keep its values there."""
+"""A schedule is evaluated at whole numbers only. These rewrites use that, and keep its values there."""
 
 import math
 from fractions import Fraction
@@ -65,7 +65,8 @@ def _denominator(expr: Expr) -> int | None:
         closed = node.op in ("add", "sub", "mul", "neg", "mod", "abs", "min", "max")
         return (math.prod(args) if node.op == "mul" else math.lcm(*args)) if closed and all(args) else None
 
-    return fold(expr, visit)
+    found: int | None = fold(expr, visit)
+    return found
 
 
 def _frequency(node: Expr) -> Fraction | None:

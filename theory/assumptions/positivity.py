@@ -80,7 +80,7 @@ def _any_nonpositive(schedule: Formula) -> Positivity | None:
 
 
 def _never_zero(expr: Expr) -> bool:
-    """Each factor stays away from 0, or is a rational function of one wave with a rational phase (Lindemann)."""
+    """Each factor stays away from 0, or is rational in one wave with a rational phase (Lindemann)."""
     if (span := range_of(on_class(expr), cycles(0))) and span.nonzero:
         return True
     if expr.op in ("mul", "div", "neg", "abs", "sqrt", "pow"):

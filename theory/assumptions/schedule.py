@@ -119,7 +119,8 @@ def _bounded_by(expr: Expr, small: Callable[[Monomial], bool]) -> str | None:
 def _exceeds(expr: Expr, small: Callable[[Monomial], bool]) -> str | None:
     for place, index, term in _samples(expr):
         if term.sharp and not small(term.scale):
-            return f"{place}|η_m| ≥ c{' ' * bool(term.scale)}{describe(term.scale, index) * bool(term.scale)} for some c > 0"
+            size = f"c {describe(term.scale, index)}" if term.scale else "c"
+            return f"{place}|η_m| ≥ {size} for some c > 0"
     return None
 
 

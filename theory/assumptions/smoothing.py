@@ -24,7 +24,7 @@ _WIDTH = Fraction(1, 10)
 
 
 class Smoothed(NamedTuple):
-    """`distance` bounds the difference from the original: on all of ℝ if `everywhere`, else on the interval."""
+    """`distance` bounds the difference from the original: on ℝ if `everywhere`, else on the interval."""
 
     formula: Formula
     distance: arb
@@ -54,7 +54,7 @@ def _candidates(formula: Formula, found: Smoothness) -> Iterator[tuple[Expr, arb
 
 
 def _patched(expr: Expr, kinks: Sequence[Fault]) -> tuple[Expr, arb]:
-    """Add d·max(w − |t − p|, 0)²/4w at each kink p of size d. The patches do not overlap, and peak at d·w/4."""
+    """Add d·max(w − |t − p|, 0)²/4w at each kink p of size d. The patches lie apart, and peak at d·w/4."""
     points = sorted((value_of(kink.point) for kink in kinks), key=lambda point: point.middle)
     gap = min([arb(1), *((b - a).lo for a, b in pairwise(points))])
     if not gap > 1e-100:

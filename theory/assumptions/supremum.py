@@ -14,7 +14,7 @@ from backproof.theory.formulas.formula import Formula
 
 
 def sup_rate(schedule: Formula, first: int) -> arb:
-    """An upper bound of the rates from m = first on, usually within 0.1% of the least; +∞ if none is found."""
+    """An upper bound of the rates from m = first on, usually within 0.1% of the least; else +∞."""
     try:
         with effort():
             return _highest(on_class(schedule.expr), int(first))

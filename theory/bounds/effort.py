@@ -18,7 +18,7 @@ _DEADLINE: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 class Undecided(Exception):
-    """One step could not be settled, perhaps for want of the sign of `constant`. Another route may succeed."""
+    """One step was not settled, perhaps for want of the sign of `constant`. Another route may succeed."""
 
     def __init__(self, reason: str, constant: Expr | None = None) -> None:
         super().__init__(reason)

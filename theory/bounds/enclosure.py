@@ -10,6 +10,7 @@ from flint import arb
 
 from backproof.theory.assumptions.activation import decide_a1
 from backproof.theory.assumptions.faults import Survey, is_analytic, survey
+from backproof.theory.assumptions.periods import repetition
 from backproof.theory.bounds.asymptotics import Approach, values_near
 from backproof.theory.bounds.effort import OutOfTime, Undecided, check_time, effort
 from backproof.theory.bounds.exact import vanishes
@@ -56,6 +57,7 @@ def sup_abs(
     with effort():
         search = _Search(formula.lowered, order, Span(arb(low), arb(high)))
         try:
+            search.keep_to_one_period()
             upper = search.run(tolerance, cells)
         except (Undecided, OutOfTime):
             upper = INF
@@ -111,7 +113,7 @@ def _join_values(expr: Expr, row: list[Piece]) -> list[tuple[Span, Span]]:
 
 
 class _Part:
-    """The part of a piece that lies in a span. With no branch, the switches are left to interval arithmetic."""
+    """The part of a piece that lies in a span. With no branch, switches are left to interval arithmetic."""
 
     def __init__(self, expr: Expr, piece: Piece, span: Span) -> None:
         self.function, self.analytic = piece.branch or expr, piece.branch is not None
@@ -163,6 +165,16 @@ class _Search:
         self._floor = arb(0)
         self._cells: list[tuple[arb, int, Span, _Part]] = []
         self._tick = itertools.count()
+
+    def keep_to_one_period(self) -> None:
+        """Endless switching cannot be surveyed, but where it repeats, the period nearest 0 holds the sup."""
+        if not survey(self.expr).doubts or not (repeats := repetition(self.expr)):
+            return
+        span, period = self.span, value_of(repeats.period).hi
+        if span.hi - span.lo > 4 * period and (self.order or vanishes(repeats.slope)):
+            start = max(span.lo, min(arb(0), (span.hi - 2 * period).lower()))
+            self.span = Span(start, (start + period).upper())
+            self.at = self.span.middle
 
     def run(self, tolerance: float, most: int) -> arb:
         if not self._begin():

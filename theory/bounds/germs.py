@@ -2,7 +2,7 @@
 
 A germ is a list of (monomial, coefficient), the fastest first, whose sum equals the function for all
 x ≥ start. A coefficient is an exact constant, or, in the last term only, a span that holds a bounded
-function of x: a remainder or an oscillation. Points and both infinities are reached by t = p ± 1/x and t = ±x.
+function of x: a remainder or an oscillation. Points are reached by t = p ± 1/x, and infinities by t = ±x.
 """
 
 from collections.abc import Iterable
@@ -171,7 +171,7 @@ class Germs:
                 return self.sum([(CONSTANT, comparison(op, self.values(self.sum(b + _negated(a)))))])
         return self._function(op, a)
 
-    def _where(self, truth: Germ, then: Germ | None, otherwise: Germ | None) -> list[Germ | None]:
+    def _where(self, truth: Germ, then: Germ | None, otherwise: Germ | None) -> list[Any]:
         """The branches that may be chosen."""
         sign = self.values(truth).sign
         return [then, otherwise] if sign is None else [then if sign else otherwise]

@@ -121,7 +121,7 @@ def _extent_of_powers(small: Monomial, start: int) -> Span:
 
 
 def summable(monomial: Monomial) -> bool:
-    """Bertrand's test: the border is 1/(x · log x · log log x ⋯), with more factors than the monomial uses."""
+    """Bertrand's test: the border is 1/(x · log x · log log x ⋯), with more factors than the monomial has."""
     return compare(product(monomial, tuple([(k, ONE) for k in range(_depth(monomial) + 2)]))) < 0
 
 

@@ -204,7 +204,7 @@ def _arithmetic(op: str, args: list[Expr], answers: _Answers) -> _Resolved:
     if sign > 0 or (sign < 0 and (op in ("div", "tan") or (op == "pow" and _is_whole(args[1])))):
         return make(op, *args)
     if op == "pow":
-        return _edge_power(*args, sign, answers)
+        return _edge_power(args[0], args[1], sign, answers)
     return ZERO if op == "sqrt" and not sign else UNDEFINED
 
 

@@ -52,7 +52,8 @@ def simplest(low: Fraction, high: Fraction) -> Fraction:
 
 def sample(low: Point, high: Point) -> Expr:
     """A number inside the interval, and a simple one if its ends are known well enough."""
-    a, b = low and _rational(low, 1), high and _rational(high, -1)
+    a = _rational(low, 1) if low else None
+    b = _rational(high, -1) if high else None
     if low and high:
         if a is None or b is None or a >= b or (b - a).denominator.bit_length() > 600:
             return make("div", make("add", low, high), TWO)
