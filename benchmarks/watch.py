@@ -1,19 +1,20 @@
 """How much `backproof.watch` slows a PyTorch loop, and how long its report then takes.
 
-The plain loop and the watched one take turns, and each figure is the least CPU time of several turns.
+The plain loop and the watched one take turns, and each figure is the median over the turns, of CPU time.
 The bare loop does nothing but train, so it is the hardest one to hide behind.
 """
 
 import time
 from contextlib import nullcontext
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import backproof
 
-SAMPLES, CYCLES, TURNS = 150, 5, 9
+SAMPLES, CYCLES, TURNS = 150, 5, 31
 
 
 def timed(width, hidden, loader, watching):
@@ -41,14 +42,13 @@ def timed(width, hidden, loader, watching):
 
 def main():
     torch.set_num_threads(1)
-    print("network   loop        plain µs/step  watched  slower by  report µs/step")
+    print("| network | loop | plain, µs a step | slower by | report, µs a step |\n|---|---|---|---|---|")
     for width, hidden, loader in ((4, 8, True), (4, 8, False), (32, 64, False)):
         turns = [[timed(width, hidden, loader, watching) for watching in (False, True)] for _ in range(TURNS)]
-        (plain, _), (watched, report) = torch.tensor(turns).amin(dim=0) * 1e6 / (SAMPLES * CYCLES)
-        network, loop = f"{width}-{hidden}-1", "DataLoader" if loader else "bare"
-        print(
-            f"{network:9} {loop:10} {plain:14.0f} {watched:8.0f} {watched / plain - 1:10.1%} {report:15.0f}"
-        )
+        (plain, _), (watched, report) = np.transpose(turns, (1, 2, 0)) * 1e6 / (SAMPLES * CYCLES)
+        plain, slower, report = np.median([plain, watched / plain - 1, report], axis=1)
+        loop = "DataLoader" if loader else "bare"
+        print(f"| {width}-{hidden}-1 | {loop} | {plain:.0f} | {slower:.0%} | {report:.0f} |")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ class Spool:
 
     def __init__(self, width: int, dtype: Any = np.float64) -> None:
         self.width, self.dtype = width, np.dtype(dtype)
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(buffering=1 << 18)  # noqa: SIM115
 
     def append(self, rows: Array) -> None:
         self._file.write(np.ascontiguousarray(rows, self.dtype).data)

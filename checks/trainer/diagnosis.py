@@ -34,10 +34,12 @@ def diagnose(matching: Matching, usual: Sequence[Convention]) -> Diagnosis:
     conventions = dict.fromkeys([convention, *([] if settled else usual)])
     suspects = [Suspects(matching, steps, each) for each in conventions]
     tried = [(each, name, each.errors(moves)) for each in suspects for name, moves in each.known_steps()]
+    # From the nearest convention. Under a far one, a mere change of scale would explain nearly everything.
+    gap = np.min([each.discrepancy.largest.min(axis=1, keepdims=True) for each in suspects], axis=0)
 
     def named(share: float) -> Diagnosis | None:
         """Of the exact explanations the first is the simplest. Of the others, the best is wanted."""
-        scores = np.maximum([each.score(errors, share) for each, _, errors in tried], share == 0)
+        scores = np.maximum([each.score(errors, share * gap) for each, _, errors in tried], share == 0)
         return tried[int(scores.argmin())][1] if scores.min() <= 1 else None
 
     if found := named(0) or named(_CLOSE) or _other_length(suspects[0]):
@@ -52,7 +54,7 @@ def _other_length(suspects: Suspects) -> Diagnosis | None:
     """Steps in the right direction, whose lengths follow no rule that is known."""
     factors = component(suspects.move, suspects.right)
     errors = suspects.errors(np.abs(factors) * suspects.right)
-    if suspects.score(errors, 0) > 1:
+    if suspects.score(errors) > 1:
         return None
     best, trace = suspects.best(errors), suspects.trace
     changes = np.diff(np.log(factors[best, 0]))[np.diff(suspects.steps[best] // trace.cycle) == 0]

@@ -63,9 +63,9 @@ class Suspects:
             largest.reshape(self.count, -1), misfit(difference, self.allowance).reshape(self.count, -1)
         )
 
-    def score(self, errors: Errors, share: float) -> float:
-        """At most 1 if, on most steps, what is left is rounding or this share of the discrepancy."""
-        left = errors.largest / (share * self.discrepancy.largest.min(axis=1, keepdims=True))
+    def score(self, errors: Errors, tolerated: Array | float = 0.0) -> float:
+        """At most 1 if, on most steps, what is left is rounding or within what that step `tolerated`."""
+        left = errors.largest / tolerated
         return float(np.sort(np.fmin(errors.misfit, left).min(axis=1))[int(_MOST * self.count)])
 
     def best(self, errors: Errors) -> Array:

@@ -28,6 +28,8 @@ class TorchWatcher:
             )
         self.model, self.optimizer, self.sample = getattr(model, "_orig_mod", model), optimizer, sample
         self.parameters, self.recorder = list(self.model.parameters()), Recorder()
+        # A model that is too large to be the paper's is watched, but not recorded.
+        self._recorded = self.parameters if len(self.parameters) <= _MOST_PARAMETERS else [torch.zeros(1)]
         if all(group is None for group in self._groups()):
             raise InputError("The optimizer has none of the model's parameters. Pass the one that trains it.")
         self._modes = [module.training for module in self.model.modules()]
@@ -37,6 +39,9 @@ class TorchWatcher:
         self._eps = max(torch.finfo(p.dtype).eps for p in self.parameters)
         self._settings, self._rates_differ = self._groups(), False
         self._step: list[Any] = []
+        self._dtype = np.result_type(*(to_numpy(p)[0] for p in self._recorded))
+        self._views: list[Array] = []
+        self._addresses: list[int] = []
 
     def start(self) -> None:
         layers = [module for module in self.model.modules() if isinstance(module, torch.nn.Linear)]
@@ -130,13 +135,10 @@ class TorchWatcher:
             self._note_early_step()
         rates = {float(group.get("lr", 0)) for group in self.optimizer.param_groups if group["params"]}
         self._rates_differ |= len(rates) > 1
-        self._step = [self._flat(self.parameters), None, rates.pop(), None]
+        self._step = [self._weights(), None, rates.pop(), None]
 
     def _after_step(self, *_: Any) -> None:
-        gradients = [
-            torch.zeros_like(p) if (gradient := p.grad) is None else gradient for p in self.parameters
-        ]
-        self._step[1::2] = self._flat(gradients), self._flat(self.parameters)
+        self._step[1::2] = self._gradient(), self._weights()
 
     def _keep_step(self) -> None:
         if self._step and self._step[-1] is not None:
@@ -150,11 +152,24 @@ class TorchWatcher:
             for hook in self._forward_hooks:
                 hook.remove()
 
-    def _flat(self, tensors: list[Any]) -> Array:
-        """A model that is too large to be the paper's is watched, but not recorded."""
-        if len(tensors) > _MOST_PARAMETERS:
-            return np.zeros(1)
+    def _weights(self) -> Array:
+        """Making an array of a tensor is most of a step's cost, so arrays that share its memory are kept."""
+        if [p.data_ptr() for p in self._recorded] != self._addresses:
+            self._views = self._arrays([p.detach() for p in self._recorded])
+            self._addresses = [view.ctypes.data for view in self._views]
+        return self._joined(self._views)
+
+    def _gradient(self) -> Array:
+        gradients = [torch.zeros_like(p) if (g := p.grad) is None else g for p in self._recorded]
+        return self._joined(self._arrays(gradients))
+
+    def _arrays(self, tensors: list[Any]) -> list[Array]:
+        """Views where NumPy can share the tensors' memory, and otherwise copies."""
         try:
-            return end_to_end([tensor.numpy(force=True) for tensor in tensors])
-        except TypeError:  # NumPy lacks bfloat16.
-            return end_to_end([to_numpy(tensor)[0] for tensor in tensors])
+            return [np.ascontiguousarray(tensor.numpy(), self._dtype) for tensor in tensors]
+        except (TypeError, RuntimeError):
+            return [np.ascontiguousarray(to_numpy(tensor)[0], self._dtype) for tensor in tensors]
+
+    def _joined(self, arrays: list[Any]) -> Array:
+        """A third of the time of `np.concatenate`."""
+        return np.frombuffer(b"".join(arrays), self._dtype)

@@ -226,6 +226,25 @@ def test_a_change_outside_the_optimizer_is_seen():
     assert report["trainer.step"].failed
 
 
+@pytest.mark.parametrize(
+    "moved", [torch.clone, lambda data: data.t().contiguous().t()], ids=["copy", "layout"]
+)
+def test_weights_are_followed_to_new_memory(moved):
+    def move(model):
+        for parameter in model.parameters():
+            parameter.data = moved(parameter.data)
+
+    assert passes(watched(changes=lambda model, _: {"after_step": lambda: move(model)}))
+
+
+def test_noise_is_not_taken_for_a_wrong_rate():
+    def shake(model):
+        model[0].weight.grad += 1e-5 * torch.randn(4, 3)
+
+    report = watched(changes=lambda model, _: {"before_step": lambda _: shake(model)})
+    assert "V's is wrong" in report["trainer.step"].summary
+
+
 def test_an_optimizer_of_the_users_own_is_checked():
     class Stale(torch.optim.SGD):
         def step(self):

@@ -1,5 +1,6 @@
 """The analytic functions that formulas are built from. A new primitive is one row of `PRIMITIVES`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -28,9 +29,8 @@ class Primitive:
 
 
 def _erf(x: Any) -> Any:
-    from scipy.special import erf
-
-    return erf(x)
+    """SciPy's is quicker, but takes longer to import than all of a usual job's calls take."""
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.result_type(x, 1.0))
 
 
 def _sigmoid(x: Any) -> Any:
