@@ -1,4 +1,4 @@
-"""One cycle of online training with the lemmas' observed sides, written plainly for any array library.
+"""One cycle of online training with the lemmas' observed sides, written to suit each array library.
 
 It computes no bound and no allowance, and checks nothing.
 """
@@ -11,14 +11,7 @@ def forward(xp, g, X, y, u, V):
     return G, residual, back, residual @ residual / 2, xp.sum((residual @ G) ** 2) + xp.sum((back.T @ X) ** 2)
 
 
-def loop(body, carry, rows):
-    """`lax.scan`, for the libraries that have none."""
-    for row in zip(*rows, strict=True):
-        carry, _ = body(carry, row)
-    return carry, None
-
-
-def cycle(xp, scan, g, X, y, state, rate, order):
+def scanned_cycle(xp, scan, g, X, y, state, rate, order):
     """The new state, and the largest ‖d‖, ‖h‖, ‖R‖, ‖r‖, ‖w‖, ‖G‖ and ‖ψ‖, with δ."""
     u0, V0, (G0, residual0, back0, error0, square0) = state
 
@@ -41,3 +34,21 @@ def cycle(xp, scan, g, X, y, state, rate, order):
     after = forward(xp, g, X, y, u, V)
     largest = [xp.max(xp.sum(part**2, 1)) for part in (after[0], after[0] - G0)]
     return (u, V, after), (xp.sqrt(peaks), xp.sqrt(xp.stack(largest)), after[3] - error0 + rate * square0)
+
+
+def eager_cycle(xp, g, X, y, state, rate, order):
+    """The same for NumPy and PyTorch, where each call costs: keep the path, and measure it all at once."""
+    u, V, (G0, residual0, back0, error0, square0) = state
+    every_u, every_V = [u], [V]
+    for x, target in zip(X[order], y[order], strict=True):
+        G, dG = g(V @ x)
+        push = rate * (G @ u - target)
+        u, V = u - push * G, V - (push * u * dG)[:, None] * x
+        every_u.append(u)
+        every_V.append(V)
+    us, Vs, after = xp.stack(every_u), xp.stack(every_V), forward(xp, g, X, y, u, V)
+    R = us[1:] - us[:-1] + rate * (residual0[:, None] * G0)[order]
+    r = Vs[1:] - Vs[:-1] + rate * back0[order][:, :, None] * X[order][:, None]
+    parts = us - us[0], Vs - Vs[0], R, r, after[0], after[0] - G0
+    squares = [(part**2).sum(-1).max() for part in parts] + [((us**2).sum(1) + (Vs**2).sum((1, 2))).max()]
+    return (u, V, after), ([square**0.5 for square in squares], after[3] - error0 + rate * square0)

@@ -1,22 +1,21 @@
 """`backproof test --examples 1000 --jobs 2` beside `plain_campaign.py`, as whole commands.
 
-python benchmarks/campaign.py [CASES]
+They take turns, and each figure is the best of three.
+
+    python benchmarks/campaign.py [CASES]
 """
 
-import subprocess
 import sys
 from pathlib import Path
 
-from cycle import best_time
-
-
-def seconds(*arguments, repeats):
-    command = [sys.executable, *arguments]
-    return best_time(lambda: subprocess.run(command, check=True, capture_output=True), repeats)
-
+from commands import measured
 
 if __name__ == "__main__":
     cases = sys.argv[1] if len(sys.argv) > 1 else "1000"
-    ours = seconds("-m", "backproof", "test", "--examples", cases, "--jobs", "2", repeats=3)
-    plain = seconds(str(Path(__file__).with_name("plain_campaign.py")), cases, repeats=1)
+    commands = [
+        ("-m", "backproof", "test", "--examples", cases, "--jobs", "2"),
+        (str(Path(__file__).with_name("plain_campaign.py")), cases),
+    ]
+    turns = [[measured(*command)[0] for command in commands] for _ in range(3)]
+    ours, plain = map(min, zip(*turns, strict=True))
     print(f"{cases} cases: backproof {ours:.1f} s, the plain script {plain:.1f} s, ratio {plain / ours:.1f}")

@@ -14,8 +14,6 @@ import time
 from importlib.resources import files
 from pathlib import Path
 
-import backproof
-
 IRIS = str(files("backproof") / "data" / "iris.csv")
 ON_IRIS = ["--data", IRIS, "--target", "petal_width", "--drop", "species"]
 IRIS_KEYWORDS = f"data={IRIS!r}, target='petal_width', drop=['species']"
@@ -61,7 +59,7 @@ def row(name, command, script=None):
 def main():
     print("| job | command, s | Python, s | MB |\n|---|---|---|---|")
     row("`demo`, the first time", measured("-m", "backproof", "demo", NUMBA_CACHE_DIR="cold"))
-    backproof.verify(data=IRIS, target="petal_width", drop=["species"], cycles=100, save_trace="run.npz")
+    measured("-m", "backproof", "verify", *ON_IRIS, "--cycles", "100", "--save-trace", "run.npz")
     for name, (arguments, call) in JOBS.items():
         script = f"import backproof; {call and f'backproof.{call}'}"
         row(f"`{name}`", best("-m", "backproof", *arguments), best("-c", script))

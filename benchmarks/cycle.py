@@ -11,7 +11,7 @@ import time
 from functools import partial
 
 import numpy as np
-from baseline import cycle, forward, loop
+from baseline import eager_cycle, forward, scanned_cycle
 
 import backproof
 
@@ -56,7 +56,7 @@ def jax_time(X, y, units, cycles):
 
     @jax.jit
     def run(X, y, u, V, rates, orders):
-        body = partial(cycle, xp, jax.lax.scan, tanh_in(xp), X, y)
+        body = partial(scanned_cycle, xp, jax.lax.scan, tanh_in(xp), X, y)
         return jax.lax.scan(
             lambda state, row: body(state, *row),
             (u, V, forward(xp, tanh_in(xp), X, y, u, V)),
@@ -75,7 +75,7 @@ def eager_time(xp, X, y, units):
     def run():
         state = u, V, forward(xp, tanh_in(xp), X, y, u, V)
         for rate, order in zip(rates, orders, strict=True):
-            state, _ = cycle(xp, loop, tanh_in(xp), X, y, state, rate, order)
+            state, _ = eager_cycle(xp, tanh_in(xp), X, y, state, rate, order)
 
     return best_time(run, 3) / cycles
 

@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 import sympy
-from baseline import cycle, forward, loop
+from baseline import eager_cycle, forward
 
 t = sympy.Symbol("t")
 SHAPES = [
@@ -36,7 +36,7 @@ def check(random):
     u, V = random.normal(size=3) * 0.3, random.normal(size=(3, 2)) * 0.3
     state = u, V, forward(np, g, X, y, u, V)
     for m in range(100):
-        state, _ = cycle(np, loop, g, X, y, state, 0.002 / (1 + m / 10) ** 0.75, random.permutation(8))
+        state, _ = eager_cycle(np, g, X, y, state, 0.002 / (1 + m / 10) ** 0.75, random.permutation(8))
 
 
 if __name__ == "__main__":

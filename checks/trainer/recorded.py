@@ -61,7 +61,9 @@ def check_recording(recording: Recording, subject: str) -> Outcome:
         skipped = [
             Finding(claim, subject, Verdict.SKIPPED, why, {"steps": 0}, required=True) for claim in CLAIMS
         ]
-        return Outcome([*premises, *([scope] if recording.outside or trace else []), *skipped])
+        return Outcome(
+            [*premises, *([scope] if recording.outside or trace else []), *skipped, *_no_lemmas(subject, why)]
+        )
 
     examination = Examination(trace, usual_conventions(trace, recording.declared), recording.cause)
     findings = trainer_findings(examination, subject)
@@ -78,11 +80,16 @@ def check_recording(recording: Recording, subject: str) -> Outcome:
         headline["loss scale"] = f"{scale:.6g}"
         headline["weight decay"] = f"{decay:.6g}{'' if decay_biases or not decay else ', not on the biases'}"
     if (case := _case(examination)) is None:
-        return Outcome([*premises, scope, *findings], headline, (), conventions)
+        lemmas = _no_lemmas(subject, "They need a whole cycle whose samples and rate are known.")
+        return Outcome([*premises, scope, *findings, *lemmas], headline, (), conventions)
     checked = check_training(case, subject, _Replay(trace))
     # On much data a lemma's bound may say nothing. The steps have been checked all the same.
     theory = [replace(f, required=False) if f.claim in LEMMAS else f for f in checked.findings]
     return Outcome([scope, *findings, *theory], headline | checked.headline, checked.exhibits, conventions)
+
+
+def _no_lemmas(subject: str, why: str) -> list[Finding]:
+    return [Finding(claim, subject, Verdict.SKIPPED, why, {"cycles": 0}) for claim in LEMMAS]
 
 
 def _scope(outside: list[str], subject: str) -> Finding:

@@ -33,12 +33,12 @@ def _case(
 
     stored, named = parse_case(path, data), named_trainer(trainer, fault)
     recording, subject, choices = None, named.name, []
-    if stored.trainer and not named.trainer:
+    if (stored.trainer or stored.recording) and not named.trainer:
         if stored.recording is None:
             raise InputError(
                 f"{path} holds no weights, as its trainer stopped early. Name the trainer with --trainer."
             )
-        recording, subject = stored.recording, f"the recorded weights of {stored.trainer}"
+        recording, subject = stored.recording, f"the recorded weights of {stored.trainer or 'a trainer'}"
         choices = [
             "No trainer is named, so the recorded weights are checked. "
             "Use --trainer to run the code as it is now."

@@ -87,6 +87,12 @@ def test_a_case_is_stored_to_the_last_bit(tmp_path):
         np.testing.assert_array_equal(getattr(again, name), getattr(case, name))
 
 
+def test_recorded_weights_are_checked_even_if_their_trainer_has_no_name(tmp_path):
+    data = json.loads((STORED / "case-1.json").read_text()) | {"trainer": None}
+    (tmp_path / "case.json").write_text(json.dumps(data))
+    assert backproof.replay(tmp_path / "case.json")["trainer.step"].verdict == "refuted"
+
+
 def test_a_case_never_runs_the_code_that_it_names(tmp_path):
     (tmp_path / "trap.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     data = json.loads((STORED / "case-1.json").read_text()) | {"trainer": f"{tmp_path / 'trap.py'}:train"}

@@ -237,6 +237,11 @@ def test_weights_are_followed_to_new_memory(moved):
     assert passes(watched(changes=lambda model, _: {"after_step": lambda: move(model)}))
 
 
+def test_lemmas_that_cannot_be_checked_say_so():
+    report = watched(optimizer=lambda model: torch.optim.Adam(model.parameters()))
+    assert report["lemma-4.5.local"].verdict == "skipped"
+
+
 def test_noise_is_not_taken_for_a_wrong_rate():
     def shake(model):
         model[0].weight.grad += 1e-5 * torch.randn(4, 3)
