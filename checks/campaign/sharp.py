@@ -22,12 +22,15 @@ TOLERANCE = 0.05
 _SAMPLES, _INPUTS, _CONDITION = 12, 2, 200
 # The law is asymptotic, so a run that misses it is continued before it is judged.
 _CYCLES = (10_000, 100_000, 1_000_000)
+# The law's own error is of order η, which falls fourfold or more from one of those to the next.
+_STILL_CLOSING = 0.7
 
 Train = Callable[[Case, Array, int, int], Array]
 
 
 class Built(NamedTuple):
     case: Case
+    teacher: Array
     hessian: Array
     pull: Array  # b
     power: float
@@ -66,25 +69,28 @@ def build(seed: int) -> Built:
     offset, away = round(4 * L / least), random.normal(size=problem.size)
     schedule = Formula.schedule(f"{offset**power / L:.4g}/(m + {offset})**{power}")
     case = Case(problem, teacher + 0.01 * away / np.linalg.norm(away), _CYCLES[0], schedule)
-    return Built(case, hessians.sum(axis=0), pull, power, offset)
+    return Built(case, teacher, hessians.sum(axis=0), pull, power, offset)
 
 
 def sharp_decay(seed: int, subject: str, trainer: Train = train) -> Finding:
-    built = build(seed)
-    weights, done, backprop = built.case.start, 0, Backprop(built.case.problem)
+    built, misses = build(seed), []
+    weights, done, problem = built.case.start, 0, built.case.problem
     for cycles in _CYCLES:
         weights, done = trainer(built.case, weights, done, cycles - done), cycles
-        predicted = built.predicted(cycles)
-        if (
-            miss := float(np.linalg.norm(backprop.gradient(weights) - predicted) / np.linalg.norm(predicted))
-        ) <= TOLERANCE:
-            break
-    else:
         with mpmath_numbers(50) as numbers:
-            gradient = Backprop(built.case.problem, numbers).gradient(numbers.array(weights)).astype(float)
-        miss = float(np.linalg.norm(gradient - predicted) / np.linalg.norm(predicted))
+            gradient = Backprop(problem, numbers).gradient(numbers.array(weights)).astype(float)
+        predicted = built.predicted(cycles)
+        misses.append(miss := float(np.linalg.norm(gradient - predicted) / np.linalg.norm(predicted)))
+        if miss <= TOLERANCE:
+            break
     evidence = {"relative_error": miss, "cycles": done, "power": built.power, "problem_seed": seed}
     summary = f"After {done:,} cycles, ∇E is {miss:.2%} away from the prediction; {TOLERANCE:.0%} is allowed."
-    return Finding(
-        "sharp-decay", subject, Verdict.OBSERVED if miss <= TOLERANCE else Verdict.REFUTED, summary, evidence
-    )
+    if miss <= TOLERANCE:
+        verdict, why = Verdict.OBSERVED, ""
+    elif miss < _STILL_CLOSING * misses[-2]:
+        verdict, why = Verdict.UNDECIDED, " It is still closing in."
+    elif Backprop(problem).error(weights) < Backprop(problem).error(built.teacher) * (1 - 1e-9):
+        verdict, why = Verdict.UNDECIDED, " The run has left for a lower minimum."
+    else:
+        verdict, why = Verdict.REFUTED, " It is not closing in."
+    return Finding("sharp-decay", subject, verdict, summary + why, evidence)

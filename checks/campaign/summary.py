@@ -117,11 +117,12 @@ class Campaign:
         found = [shard.sharp for shard in self.shards if shard.sharp]
         if not found:
             return Finding("sharp-decay", self.plan.subject, Verdict.SKIPPED, "No problem was built for it.")
-        worst = max(found, key=lambda finding: finding.evidence["relative_error"])
+        worst = max(found, key=lambda f: (f.failed, f.holds, f.evidence["relative_error"]))
+        held = sum(finding.holds for finding in found)
         summary = (
-            f"Within {TOLERANCE:.0%} on {counted(len(found), 'problem')} built for it; "
+            f"Within {TOLERANCE:.0%} on {counted(held, 'problem')} built for it; "
             f"at worst {worst.evidence['relative_error']:.2%}."
-        )
+        ) + f" Undecided on {len(found) - held:,}." * (held < len(found))
         return replace(
             worst,
             summary=summary if worst.holds else worst.summary,

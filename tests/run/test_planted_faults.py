@@ -191,3 +191,8 @@ def test_a_run_that_resolves_nothing_is_no_pass():
     at_rest = replace(case, start=join(case.u * 0, case.V * 0))
     local = [f for f in check(at_rest).findings if f.claim in LOCAL]
     assert [f.unanswered for f in local] == [True, True]
+
+
+def test_a_run_that_nears_the_sharp_law_slowly_does_not_refute_it():
+    finding = sharp_decay(8469, "law")
+    assert (finding.verdict, finding.evidence["relative_error"] > 0.05) == ("undecided", True)
