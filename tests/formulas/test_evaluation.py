@@ -15,6 +15,7 @@ from backproof.theory.formulas.expression import VARIABLE, Expr
 from backproof.theory.formulas.intervals import INTERVALS
 from backproof.theory.formulas.primitives import PRIMITIVES
 from backproof.theory.formulas.symbolic import to_sympy
+from backproof.theory.formulas.sympy_slopes import sympy_slopes
 
 POINTS = np.array([-800, -7.3, -2.1, -0.3, 0, 0.4, 1.7, 12.5, 800])
 
@@ -112,3 +113,13 @@ def test_the_table_sees_a_narrow_bump_and_knows_its_own_end():
     table = cells(Formula.activation("exp(-((t - 0.7371)/0.0001)**2)"), 0, 8)
     assert table.over(0.7, 0.8)[3] >= 2e8
     assert np.isinf(table.over(0, table.reach)).all()
+
+
+@pytest.mark.parametrize("text", ["cloglog", "tanh(exp(t))", "erf(exp(t))", "sigmoid(exp(t))", "2**-exp(t)"])
+def test_mpmath_answers_at_once_where_an_inner_value_is_vast(text):
+    formula = Formula.activation(text)
+    with mpmath_numbers(50) as numbers:
+        points = numbers.array([3e9, 1e12, 1e200])
+        value, _ = sympy_slopes(formula, points, numbers)
+        assert value.astype(float).tolist() == formula([40.0] * 3).tolist()
+        assert not formula.evaluate(points, 1, numbers)[1].astype(float).any()

@@ -121,6 +121,7 @@ def _elementwise(
 
 
 _NATIVE = ["floor", *(name for name, row in PRIMITIVES.items() if row.definition is None)]
+_COSTLY_FAR_OUT = ("exp", "expm1", "sinh", "cosh", "tanh", "sin", "cos", "tan")
 
 
 @cache
@@ -150,21 +151,21 @@ def _mpmath(digits: int) -> Arithmetic:
 
         return guarded
 
-    def bounded(function: Operation) -> Operation:
-        # mpmath's exponents are unbounded, so exp(exp(1e9)) would run out of time and memory.
-        return lambda x: function(x if mpmath.mag(x) < 1100 else x * mpmath.inf)
+    def bounded(x: Any) -> Any:
+        """mpmath's exponents are unbounded, so exp(exp(1e9)) would run out of time and memory."""
+        return x if mpmath.mag(x) < 1100 else x * mpmath.inf
+
+    def unary(name: str) -> Operation:
+        function = getattr(mpmath, name)
+        return real((lambda x: function(bounded(x))) if name in _COSTLY_FAR_OUT else function)
 
     return _elementwise(
         "mpmath",
         digits,
         mpmath.mpf,
         lambda: +mpmath.pi,
-        {name: real(getattr(mpmath, name)) for name in _NATIVE}
-        | {
-            name: real(bounded(getattr(mpmath, name)))
-            for name in ("exp", "expm1", "sinh", "cosh", "sin", "cos", "tan")
-        },
+        {name: unary(name) for name in _NATIVE},
         chain=lambda a, b: a * b if a and b else mpmath.mpf(0),
         div=real(operator.truediv),
-        pow=real(operator.pow),
+        pow=real(lambda a, b: a ** bounded(b)),
     )

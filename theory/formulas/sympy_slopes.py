@@ -15,6 +15,8 @@ from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.symbolic import to_sympy
 
 _OPERANDS = (Expr("param", value="a"), Expr("param", value="b"))
+# mpmath would run out of time and memory on the exponential of a much larger number.
+_MOST_BITS = 500
 
 
 @cache
@@ -26,6 +28,8 @@ def _partial(op: str, arity: int, index: int) -> Any:
     )
 
     def guarded(*values: Any) -> Any:
+        if any(mpmath.mag(value) > _MOST_BITS for value in values):
+            return mpmath.nan
         try:
             value = function(*values)
         except (ZeroDivisionError, OverflowError):
@@ -36,7 +40,7 @@ def _partial(op: str, arity: int, index: int) -> Any:
 
 
 def sympy_slopes(formula: Formula, points: Array, numbers: Arithmetic) -> list[Array]:
-    """The value and the slope, in mpmath. The slope is NaN at a switch, where the chain rule may fail."""
+    """The value and the slope, in mpmath. The slope is NaN far out, and at a switch, where the chain rule may fail."""
     program = formula.program(0)
     values = program.registers(points, numbers)
     slopes: dict[int, Any] = {0: np.ones(points.shape, object)}
