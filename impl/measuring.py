@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from backproof.impl.backprop import ALL
 from backproof.impl.kernel import rows as at
 from backproof.impl.kernel.measure import measure
 from backproof.impl.kernel.workspace import workspace
 from backproof.impl.network import Problem
 from backproof.impl.training import NO_PATH, Compiled
-from backproof.theory.bounds.cells import Cells, cells
+from backproof.theory.bounds.cells import Cells, cells, excess_rounding
 from backproof.theory.formulas.arithmetic import Array, mpmath_numbers
 from backproof.theory.formulas.intervals import EPSILON
 
@@ -82,7 +83,22 @@ class Meter:
             interpreted(measure)(
                 net, *self.tables, *buffers, cycle.orders, path, cycle.eps, 10.0**-digits, full, rows
             )
-            return np.array(rows[0], float)
+        row = np.array(rows[0], float)
+        assert cycle.paths is not None
+        steps = np.vstack([cycle.start, cycle.paths[0, :-1]]), cycle.orders[0] if cycle.orders.size else ALL
+        row[at.ALLOWANCES] *= self.excess_rounding(*steps)
+        return row
+
+    def excess_rounding(self, weights: Array, rows: Any = ALL) -> float:
+        """The factor by which allowances fall short for these samples, because g or f cancels there.
+
+        `weights` are one set for all of the samples, or one for each.
+        """
+        problem, (u, V) = self.problem, self.problem.split(weights)
+        with np.errstate(all="ignore"):
+            z = (V @ problem.inputs[rows][:, :, None])[..., 0]
+            s = (problem.g(z) * u[..., : problem.hidden]).sum(axis=-1) + u[..., problem.hidden :].sum(axis=-1)
+        return max(map(excess_rounding, (problem.g, problem.f), self.tables, (z, s)))
 
     def _packed(self, paths: Array | None) -> Array:
         if paths is None:

@@ -87,6 +87,7 @@ def _in_floats(run: Sweep, weights: Array) -> tuple[float, float]:
         for rows in parts
     )
     if np.abs(compiled - derived).max() > allowed:
+        allowed *= max(meter.excess_rounding(weights, rows) for rows in parts)
         with mpmath_numbers(run.effort.digits) as numbers:
             derived = Derivatives(problem, numbers.array(weights), numbers).gradient().astype(float)
     return float(np.abs(compiled - derived).max()), allowed

@@ -14,6 +14,7 @@ from backproof.checks.run.sweep import Sweep
 from backproof.impl.backprop import Backprop
 from backproof.impl.case import Case
 from backproof.impl.kernel import rows as at
+from backproof.impl.measuring import Meter
 from backproof.impl.methods import Method
 from backproof.impl.training import Compiled, stretch
 from backproof.theory.formulas.arithmetic import Array, mpmath_numbers
@@ -68,6 +69,8 @@ def precision_finding(run: Sweep) -> Finding:
         slip = float(np.abs((alone - steepest.after).astype(float)).max())
 
     allowed, least = float(run.tally.peaks[at.column(at.PAPER_R, at.ALLOWANCE)]), min(kept.values())
+    if slip > allowed:
+        allowed *= Meter(single.problem, run.meter.bits, smooth=False).excess_rounding(steepest.before)
     evidence = {
         "digits": least,
         "working_digits": digits,

@@ -14,15 +14,22 @@ from backproof.checks.trainer.conventions import usual_conventions
 from backproof.checks.trainer.examination import Examination
 from backproof.checks.trainer.suspects import RATE
 from backproof.checks.trainer.verdicts import CLAIMS, trainer_findings
+from backproof.impl.backprop import Backprop
 from backproof.impl.case import Case
 from backproof.impl.methods import Method
-from backproof.impl.precision import dtype_name
+from backproof.impl.precision import EPSILONS, dtype_name
 from backproof.impl.trace import Trace
 from backproof.theory.claims import LEMMAS
 from backproof.theory.formulas.arithmetic import FLOAT64, Array
+from backproof.theory.formulas.expression import nodes
 from backproof.theory.formulas.formula import Formula
 
 _SCALES = {1.0: "½(O − y)²", 2.0: "(O − y)², as in nn.MSELoss"}
+_SAMPLED_STEPS, _NEAR_THRESHOLD = 200, 15
+_THRESHOLD_NOTE = (
+    "Past a threshold, usually 20, libraries take softplus(t) to be t, which is off by 2e-9. This run goes "
+    "there, so its steps are checked to the precision of float32."
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,12 @@ def check_recording(recording: Recording, subject: str) -> Outcome:
         )
 
     examination = Examination(trace, usual_conventions(trace, recording.declared), recording.cause)
+    notes = []
+    if examination.departures and _passes_softplus_threshold(trace):
+        coarser = replace(trace, eps=EPSILONS["float32"])
+        retried = Examination(coarser, usual_conventions(coarser, recording.declared), recording.cause)
+        if not retried.departures:
+            trace, examination, notes = coarser, retried, [_THRESHOLD_NOTE]
     findings = trainer_findings(examination, subject)
     if recording.cut_short:
         why = "The loop went on past the limit of a recording, and the rest is unchecked. Watch fewer cycles."
@@ -76,6 +89,7 @@ def check_recording(recording: Recording, subject: str) -> Outcome:
     headline = {"steps": f"{trace.steps:,}", "dtype": dtype_name(trace.eps)}
     conventions = _described(examination, recording.declared)
     if conventions:
+        conventions += notes
         scale, decay, decay_biases = examination.convention
         headline["loss scale"] = f"{scale:.6g}"
         headline["weight decay"] = f"{decay:.6g}{'' if decay_biases or not decay else ', not on the biases'}"
@@ -86,6 +100,21 @@ def check_recording(recording: Recording, subject: str) -> Outcome:
     # On much data a lemma's bound may say nothing. The steps have been checked all the same.
     theory = [replace(f, required=False) if f.claim in LEMMAS else f for f in checked.findings]
     return Outcome([scope, *findings, *theory], headline | checked.headline, checked.exhibits, conventions)
+
+
+def _passes_softplus_threshold(trace: Trace) -> bool:
+    """Whether a float64 run may have met the shortcut of `_THRESHOLD_NOTE`. Some steps stand for the rest."""
+    if trace.eps >= EPSILONS["float32"]:
+        return False
+    problem, backprop = trace.problem, Backprop(trace.problem)
+    for step in np.unique(np.linspace(0, trace.steps, _SAMPLED_STEPS).astype(int)):
+        with np.errstate(all="ignore"):
+            forward = backprop.forward(trace.weights[step], order=0)
+            for formula, points in ((problem.g, forward.z), (problem.f, forward.s)):
+                inner = [node.args[0] for node in nodes(formula.lowered) if node.op == "softplus"]
+                if any((Formula(expr)(points) > _NEAR_THRESHOLD).any() for expr in inner):
+                    return True
+    return False
 
 
 def _no_lemmas(subject: str, why: str) -> list[Finding]:

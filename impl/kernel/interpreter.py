@@ -68,7 +68,7 @@ def aligned(size: int) -> Array:
 
 @lru_cache(maxsize=64)
 def _assemble(formula: Formula) -> tuple[Array, Array, list[int]]:
-    program = formula.program(1)
+    program = formula.float_program(1)
     with np.errstate(all="ignore"):
         known, steps = program.bound(FLOAT64)
     unused = len(known)

@@ -123,3 +123,21 @@ def test_mpmath_answers_at_once_where_an_inner_value_is_vast(text):
         value, _ = sympy_slopes(formula, points, numbers)
         assert value.astype(float).tolist() == formula([40.0] * 3).tolist()
         assert not formula.evaluate(points, 1, numbers)[1].astype(float).any()
+
+
+@pytest.mark.parametrize(
+    ("text", "centre"),
+    [
+        ("where(t == 0, 0.5, (1 - cos(t))/t**2)", 0),
+        ("where(t == 0, 30, sin(30*t)/t)", 0),
+        ("where(t > 0, (1 - exp(-t))/t, 1 - t/2)", 0),
+        ("where(t == 1, 1, sin(t - 1)/(t - 1))", 1),
+        ("where(t > 0, exp(-1/t), 0)", 0),
+    ],
+)
+def test_float64_keeps_its_digits_at_and_beside_a_removable_point(text, centre):
+    formula, steps = Formula.activation(text), np.geomspace(1e-12, 2, 200)
+    points = centre + np.concatenate([[0], steps, -steps])
+    with mpmath_numbers(120) as numbers:
+        truth = np.array(formula.evaluate(numbers.array(points), 1, numbers)).astype(float)
+    assert np.abs(formula.evaluate(points, 1) - truth).max() < 1e-13 * np.abs(truth).max()

@@ -172,3 +172,18 @@ def test_a_seed_repeats_a_run():
 def test_bad_arguments_are_named(arguments, settings, message):
     with pytest.raises(backproof.InputError, match=message):
         backproof.verify(*arguments, **settings)
+
+
+def test_a_removable_point_is_no_fault():
+    report = backproof.verify(**PETAL_WIDTH, g="where(t == 0, 0.5, (1 - cos(t))/t**2)")
+    assert report.exit_status == 0 and report["precision"].holds
+
+
+def test_a_formula_that_cancels_elsewhere_refutes_nothing(monkeypatch):
+    def failures():
+        g = "where(t == pi/10, 0.5, (1 - cos(t - pi/10))/(t - pi/10)**2)"
+        return backproof.verify(**PETAL_WIDTH, g=g, cycles=50).failures
+
+    assert not failures()
+    monkeypatch.setattr("backproof.impl.measuring.excess_rounding", lambda *_: 1.0)
+    assert failures()

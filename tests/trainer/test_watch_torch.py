@@ -242,6 +242,14 @@ def test_lemmas_that_cannot_be_checked_say_so():
     assert report["lemma-4.5.local"].verdict == "skipped"
 
 
+def test_the_threshold_of_softplus_is_no_fault_and_hides_none():
+    inputs, targets = data(torch.float64)
+    settings = {"given": (15 * inputs, targets), "dtype": torch.float64, "optimizer": sgd(lr=1e-4)}
+    report = watched(model := lambda: sequential(nn.Softplus, nn.Identity), **settings)
+    assert passes(report) and "threshold" in " ".join(report.choices)
+    assert watched(model, lambda *_: {"zero": lambda: None}, **settings)["trainer.step"].failed
+
+
 def test_noise_is_not_taken_for_a_wrong_rate():
     def shake(model):
         model[0].weight.grad += 1e-5 * torch.randn(4, 3)

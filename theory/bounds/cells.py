@@ -13,7 +13,7 @@ import numpy as np
 
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.formula import Formula
-from backproof.theory.formulas.intervals import EPSILON, INTERVALS
+from backproof.theory.formulas.intervals import EPSILON, INTERVALS, magnitude
 
 _FEWEST_OCTAVES, _MOST_OCTAVES = 4, 40
 _ROUNDING_PROBES = np.concatenate([np.linspace(-1, 1, 8), np.linspace(-8.3, 8.1, 24)])
@@ -85,12 +85,30 @@ def _table(formula: Formula, octaves: int, bits: int, smooth: bool) -> Cells:
     return Cells(maxima.ravel(), bits, count // 2 + 1, noise, scale)
 
 
+def excess_rounding(formula: Formula, table: Cells, points: Array) -> float:
+    """How many times the table's `noise` the formula's rounding may be at these points; 1 or more.
+
+    The table's figure comes from a few points, and a formula may cancel far from all of them.
+    """
+    spans = INTERVALS.array(points.ravel())
+    with np.errstate(all="ignore"):
+        found = np.array(
+            [np.broadcast_to(part, spans.shape) for part in formula.program(1).run(spans, INTERVALS)]
+        )
+        relative = _relative_widths(found, table.scale)
+    return float(np.nan_to_num(relative, nan=np.inf, posinf=np.inf).max(initial=table.noise) / table.noise)
+
+
 def _rounding(at_points: Array) -> tuple[float, float]:
-    """The enclosure of a single point is as wide as the rounding error there can be."""
-    sizes = np.nan_to_num(np.abs(at_points).max(axis=1).sum(axis=0), posinf=0)
-    scale = float(sizes[:8].max())
-    relative = (at_points[:, 1] - at_points[:, 0]) / (2 * EPSILON * (scale + sizes) + 1e-290)
+    scale = float(np.nan_to_num(np.abs(at_points[..., :8]).max(axis=1).sum(axis=0), posinf=0).max())
+    relative = _relative_widths(at_points, scale)
     return float(relative[np.isfinite(relative)].max(initial=1)), scale
+
+
+def _relative_widths(at_points: Array, scale: float) -> Array:
+    """The enclosure of a single point is as wide as the rounding error there can be."""
+    sizes = np.nan_to_num(magnitude(at_points.swapaxes(0, 1))[0].sum(axis=0), posinf=0)
+    return np.asarray((at_points[:, 1] - at_points[:, 0]) / (2 * EPSILON * (scale + sizes) + 1e-290))
 
 
 def _repair(formula: Formula, spans: Array, bounds: Array) -> None:

@@ -10,23 +10,19 @@ from typing import Any
 import numpy as np
 
 from backproof.theory.errors import InputError
-from backproof.theory.formulas.arithmetic import FLOAT64, Arithmetic, Array, arb_numbers
+from backproof.theory.formulas.arithmetic import FLOAT64, Arithmetic, Array
 from backproof.theory.formulas.derivative import derivative
 from backproof.theory.formulas.expression import (
     COMPARISONS,
-    VARIABLE,
     ZERO,
     Expr,
     nodes,
-    number,
-    rational,
-    substitute,
-    where,
 )
 from backproof.theory.formulas.intervals import INTERVALS
 from backproof.theory.formulas.parser import Parser
 from backproof.theory.formulas.printing import to_text
 from backproof.theory.formulas.program import Program
+from backproof.theory.formulas.removable import Side, cancelling_sides, filled_in, special_points, steadied
 from backproof.theory.formulas.rewriting import lower
 
 Parameters = Mapping[str, "str | float | Fraction | Expr"]
@@ -49,6 +45,7 @@ class Formula:
         self.expr, self.variable, self.parameters = expr, variable, parameters
         self._name = name
         self._programs: dict[int, Program] = {}
+        self._float_programs: dict[int, Program] = {}
 
     @classmethod
     def activation(cls, source: str | Formula, parameters: Parameters | None = None) -> Formula:
@@ -120,15 +117,34 @@ class Formula:
             roots = [self.lowered]
             for _ in range(order):
                 roots.append(derivative(roots[-1]))
-            self._programs[order] = Program([roots[0], *(self._filled_in(root) for root in roots[1:])])
+            self._programs[order] = Program(
+                [roots[0], *(filled_in(root, self._special_points) for root in roots[1:])]
+            )
         return self._programs[order]
+
+    def float_program(self, order: int) -> Program:
+        """The same for float64, in which a polynomial stands in where the formula cancels."""
+        if order not in self._float_programs:
+            program, sides = self.program(order), self._cancelling_sides
+            self._float_programs[order] = (
+                Program([steadied(root, sides) for root in program.roots]) if sides else program
+            )
+        return self._float_programs[order]
+
+    @cached_property
+    def _special_points(self) -> list[Fraction]:
+        return special_points(self.program(0)) if self.switches else []
+
+    @cached_property
+    def _cancelling_sides(self) -> list[Side]:
+        return cancelling_sides(self.program(1), self._special_points) if self._special_points else []
 
     def evaluate(self, points: Any, order: int = 0, arithmetic: Arithmetic = FLOAT64) -> list[Array]:
         """The function and its derivatives up to `order`, at an array of numbers of that arithmetic."""
         if arithmetic is FLOAT64:
             points = FLOAT64.array(points)
             with np.errstate(all="ignore"):
-                results = self.program(order).run(points, arithmetic)
+                results = self.float_program(order).run(points, arithmetic)
         else:
             results = self.program(order).run(points, arithmetic)
         return [
@@ -159,22 +175,6 @@ class Formula:
         """A new array of the argument's floating type, or a scalar for a scalar."""
         dtype = np.asarray(points).dtype
         return np.array(self.evaluate(points, order)[order], dtype if dtype.kind == "f" else np.float64)[()]
-
-    def _filled_in(self, slope: Expr) -> Expr:
-        """At a point that `t == c` singles out, a derivative is the limit of its neighbours' derivatives."""
-        for node in nodes(self.lowered):
-            if node.op == "eq" and (gradient := rational(derivative(gap := node.args[0] - node.args[1]))):
-                offset = rational(substitute(gap, {VARIABLE: ZERO}))
-                if offset is not None and (limit := _limit(slope, -offset / gradient)) is not None:
-                    slope = where(Expr("eq", VARIABLE, number(-offset / gradient)), limit, slope)
-        return slope
-
-
-def _limit(expr: Expr, point: Fraction) -> Fraction | None:
-    with arb_numbers(1500) as numbers:
-        value = Program([expr]).run(numbers.number(point + Fraction(1, 10**150)), numbers)[0][0]
-        scaled = (value * 10**100 + 0.5).floor().unique_fmpz() if abs(value) < 1e50 else None
-    return None if scaled is None else Fraction(int(scaled), 10**100)
 
 
 def _bound(parameters: Parameters | None) -> tuple[tuple[str, Expr], ...]:

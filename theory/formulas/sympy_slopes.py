@@ -40,7 +40,7 @@ def _partial(op: str, arity: int, index: int) -> Any:
 
 
 def sympy_slopes(formula: Formula, points: Array, numbers: Arithmetic) -> list[Array]:
-    """The value and the slope, in mpmath. The slope is NaN far out, and at a switch, where the chain rule may fail."""
+    """The value and the slope, in mpmath. The slope is NaN far out, and at a switch."""
     program = formula.program(0)
     values = program.registers(points, numbers)
     slopes: dict[int, Any] = {0: np.ones(points.shape, object)}
