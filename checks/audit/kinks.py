@@ -15,7 +15,7 @@ from backproof.impl.network import Problem
 from backproof.theory.assumptions.activation import decide_a1
 from backproof.theory.assumptions.faults import Fault, Kind
 from backproof.theory.assumptions.smoothing import smoothed
-from backproof.theory.bounds.exact import accurately
+from backproof.theory.bounds.exact import approximately
 from backproof.theory.bounds.ranges import value_of
 from backproof.theory.bounds.spans import float_above
 from backproof.theory.formulas.arithmetic import mpmath_numbers
@@ -46,8 +46,8 @@ def _broken_lemma(formula: Formula, kink: Fault, repair: Formula | None) -> Find
     """One unit sees the same sample twice. Its first step, of length η·|slope|, is centred on the kink."""
     left, right = kink.sides
     assert left and right
-    slopes = [float(accurately(side).middle) for side in (left, right)]
-    jump, scale = abs(float(accurately(right - left).middle)), max(1.0, *map(abs, slopes), abs(kink.at))
+    slopes = [float(approximately(side)) for side in (left, right)]
+    jump, scale = abs(float(approximately(right - left))), max(1.0, *map(abs, slopes), abs(kink.at))
     claim = "lemma-4.4.kink"
     if not jump * _WIDEST_RANGE > scale < _WIDEST_RANGE:
         return Finding(claim, formula.name, Verdict.SKIPPED, "The kink is too slight to show on a network.")

@@ -1,18 +1,15 @@
 """(A1) and (A2) as findings. The audits and the premises of `verify` and `test` all come from here."""
 
-from contextlib import suppress
 from typing import Any
 
 from backproof.checks.findings import Finding, Verdict
 from backproof.theory.assumptions.activation import Smoothness, decide_a1
 from backproof.theory.assumptions.faults import Fault, Kind
 from backproof.theory.assumptions.schedule import decide_a2
-from backproof.theory.bounds.effort import OutOfTime, effort
+from backproof.theory.bounds.effort import effort
 from backproof.theory.bounds.enclosure import sup_abs
-from backproof.theory.bounds.exact import accurately
+from backproof.theory.bounds.exact import approximately
 from backproof.theory.bounds.points import hull
-from backproof.theory.bounds.ranges import range_of
-from backproof.theory.bounds.spans import LINE
 from backproof.theory.formulas.expression import Expr
 from backproof.theory.formulas.formula import Formula
 
@@ -47,15 +44,8 @@ def activation_premise(formula: Formula, on: tuple[float, float] | None = None) 
     return Finding("A1", formula.name, VERDICTS[found.holds], summary, evidence, required=True)
 
 
-def _middle(constant: Expr) -> Any:
-    """For display, so a rough value serves where cancellation takes long to remove."""
-    with suppress(OutOfTime), effort(1):
-        return accurately(constant).middle
-    return (range_of(constant, LINE) or LINE).middle
-
-
 def _float(constant: Expr | None) -> float | None:
-    return None if constant is None else float(_middle(constant))
+    return None if constant is None else float(approximately(constant))
 
 
 def _fault_evidence(found: Smoothness) -> dict[str, Any]:
@@ -100,7 +90,7 @@ def _described(fault: Fault, variable: str) -> str:
 def _shown(constant: Expr | None) -> str:
     if constant is None:
         return "missing"
-    value = _middle(constant)
+    value = approximately(constant)
     return (
         f"{float(value):.6g}"
         if value.is_zero() or 1e-300 < abs(value) < 1e300

@@ -84,7 +84,7 @@ def _finding(run: Sweep, claim: str, climbs: dict[int, Climb], samples: int, con
         )
         evidence["suspect"] = True
     elif not cycles:
-        verdict, summary = Verdict.UNDECIDED, "The trainer's rounding hides the limit at every cycle tried."
+        verdict, summary = Verdict.UNDECIDED, "Rounding or steepness hides the limit at every cycle tried."
     else:
         verdict, summary = Verdict.OBSERVED, f"Reached its limit on {counted(len(cycles), 'cycle')}"
         if samples < run.case.problem.samples:

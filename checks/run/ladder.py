@@ -90,6 +90,11 @@ class Ladder:
         hidden = problem.g.may_switch(z, reach) & np.any(problem.inputs != 0, axis=1)[:, None]
         return bool(hidden.any() or problem.f.may_switch(s[:, 0], s_reach).any())
 
+    def spare_digits(self) -> int:
+        """Those that g″ or f″ may lose beside a removable point, which weights near 0 come close to."""
+        sizes = np.abs(np.concatenate(self._preactivations, axis=None))
+        return int(-6 * np.log10(sizes.min(where=sizes > 0, initial=1e-16)))
+
     def own_rung(self, rate: float) -> Rung:
         """From the hand-written trainer, in this arithmetic."""
         eta = self.numbers.array([rate])
@@ -141,13 +146,15 @@ def climb_own(case: Case, *, plotted: bool) -> Climb | None:
         rungs = [ladder.own_rung(rate * part) for part in _PLOTTED * plotted + _JUDGING]
         comparisons = ladder.compare(*rungs[-2:])
     if any(comparison.broken for comparison in comparisons):
-        with mpmath_numbers(_digits(rate * _CONFIRMING[-1])) as numbers:
+        with mpmath_numbers(_digits(rate * _CONFIRMING[-1]) + ladder.spare_digits()) as numbers:
             ladder = Ladder(case, numbers)
             comparisons = ladder.compare(*(ladder.own_rung(rate * part) for part in _CONFIRMING))
     resolved = [
-        math.isfinite(c.gap) and (c.tolerance < c.limit / 10 or c.tolerance < 1e-6) for c in comparisons
+        c.gap <= c.tolerance and (c.tolerance < c.limit / 10 or c.tolerance < 1e-6) for c in comparisons
     ]
-    return Climb(rungs, comparisons, [comparison.broken for comparison in comparisons], resolved)
+    # On a steep enough network, even the lowest rung is too large a step to be near the limit.
+    near = all(rate * _CONFIRMING[0] * c.limit < 1e-15 for c in comparisons)
+    return Climb(rungs, comparisons, [near and c.broken for c in comparisons], resolved)
 
 
 def _digits(rate: float) -> int:

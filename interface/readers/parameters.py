@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from backproof.theory.bounds.effort import Undecided, effort
+from backproof.theory.bounds.effort import OutOfTime, Undecided, effort
 from backproof.theory.bounds.pieces import UNDEFINED, value_at
 from backproof.theory.bounds.points import order
 from backproof.theory.errors import InputError
@@ -58,7 +58,7 @@ def _constant(name: str, given: Any) -> Expr:
         formula = Formula.activation(str(given))
         with effort():
             value = value_at(formula.lowered, ZERO) if formula.expr.constant else UNDEFINED
-    except (InputError, Undecided):
+    except (InputError, Undecided, OutOfTime):
         raise problem from None
     if value is UNDEFINED:
         raise problem
@@ -69,5 +69,5 @@ def _rising(low: Expr, high: Expr) -> bool:
     try:
         with effort():
             return order(low, high) < 0
-    except Undecided:
+    except (Undecided, OutOfTime):
         return False

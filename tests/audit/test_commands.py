@@ -154,3 +154,12 @@ for text in ("power", "1/((m + 2)*log(m + 2))", "(2 + (-1)**m)/(m + 1)", "(2 + s
 assert "sympy" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_kink_whose_slope_resists_simplifying_is_still_reported():
+    assert backproof.audit("expm1(cosh(t - 1000))*sigmoid(abs(2*t))")["A1"].evidence["reason"] == "kink"
+
+
+@pytest.mark.parametrize("formula", ["exp(softplus(30*t) + exp(2*t))", "gelu(cosh(30*t)**3) - t"])
+def test_a_very_steep_formula_refutes_no_lemma(formula):
+    assert not backproof.audit(formula, examples=4).failures

@@ -1,6 +1,7 @@
 """`backproof.verify`, on real data and at the edges of the theory."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -187,3 +188,9 @@ def test_a_formula_that_cancels_elsewhere_refutes_nothing(monkeypatch):
     assert not failures()
     monkeypatch.setattr("backproof.impl.measuring.excess_rounding", lambda *_: 1.0)
     assert failures()
+
+
+def test_tiny_weights_beside_a_removable_point_do_not_break_the_ladder():
+    case = small_case(g="where(t == 0, 0.5, (1 - cos(t))/t**2)")
+    case = replace(case, start=case.start * 1e-40, cycles=2)
+    assert "refuted" not in verdicts(check_training(case, "tiny").findings).values()

@@ -10,7 +10,7 @@ from functools import lru_cache
 import flint
 
 from backproof.theory.bounds.algebra import Algebra
-from backproof.theory.bounds.effort import Undecided, interruptible
+from backproof.theory.bounds.effort import OutOfTime, Undecided, effort, interruptible
 from backproof.theory.bounds.ranges import range_of, steps, value_of
 from backproof.theory.bounds.simplify import at, make
 from backproof.theory.bounds.spans import LINE, NOUGHT, Span, split_point, to_fraction
@@ -44,6 +44,13 @@ def accurately(constant: Expr) -> Span:
             with suppress(Undecided):
                 span &= range_of(Algebra().reduced(constant), LINE) or LINE
     return span if span.sign else span & _by_mean_value(constant)
+
+
+def approximately(constant: Expr) -> flint.arb:
+    """For showing, not for proving: a rough value serves where cancellation takes long to remove."""
+    with suppress(OutOfTime), effort(1):
+        return accurately(constant).middle
+    return (range_of(constant, LINE) or LINE).middle
 
 
 def _by_mean_value(constant: Expr) -> Span:
