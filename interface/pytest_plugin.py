@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,6 +17,14 @@ if TYPE_CHECKING:
     from backproof.reports.report import Report
 
 _PENDING = pytest.StashKey[list["Report"]]()
+
+
+class _PlainImports:
+    """pytest rewrites the asserts in every module of a plugin's package, which takes seconds for this one."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("backproof.") else None
 
 
 def parametrize_with_claims(trainer: Any = None, **options: Any) -> pytest.MarkDecorator:
@@ -91,6 +101,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "backproof: a test made by backproof.parametrize_with_claims")
     config.stash[_PENDING] = []
+    sys.meta_path.insert(0, finder := _PlainImports())
+    config.add_cleanup(lambda: sys.meta_path.remove(finder))
     # Under xdist, the workers send their reports, and only the controller writes.
     if (path := config.getoption("backproof_html")) and not hasattr(config, "workerinput"):
         from backproof.api.collector import Collector

@@ -1,13 +1,14 @@
 """Runs a plan's shards: in this process, on several cores, or on a Dask cluster."""
 
+import gc
 import multiprocessing
 import pickle
 import signal
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 
 from backproof.checks.campaign.shards import Plan, Shard, run_shard
@@ -26,13 +27,24 @@ def run_shards(plan: Plan, *, jobs: int = 1, cluster: str | None = None) -> tupl
     source = _on_cluster(plan, cluster) if cluster else _on_cores(plan, jobs) if jobs > 1 else _here(plan)
     try:
         compile_kernel()
-        with closing(source), progress("Checking generated cases", plan.examples) as advance:
+        with _seldom_swept(), closing(source), progress("Checking generated cases", plan.examples) as advance:
             for shard in source:
                 done.append(shard)
                 advance(len(shard.outcomes))
     except KeyboardInterrupt:
         interrupted = True
     return sorted(done, key=lambda shard: shard.number), interrupted
+
+
+@contextmanager
+def _seldom_swept() -> Iterator[None]:
+    """Cases make many objects and few cycles, so Python's usual sweeps take a tenth of the time for little."""
+    usual = gc.get_threshold()
+    gc.set_threshold(max(usual[0], 200_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _here(plan: Plan) -> Shards:

@@ -75,6 +75,10 @@ class Ladder:
         self._gradients = self._total[None] if self.batch else gradients
         self._before = self.backprop.forward(self.start, order=0)
         self._error = self.backprop.error(self.start, self._before)
+        self._square = self._total @ self._total
+        self._size = (
+            1 + np.abs(case.start).max() + float(self._error) + np.abs(self._before.G.astype(float)).max()
+        )
         self._preactivations = derivatives.z.astype(float), derivatives.s.astype(float)
 
     def at_breakpoint(self, rate: float) -> bool:
@@ -102,18 +106,12 @@ class Ladder:
             path = [self.backprop.step(self.start, eta)]
         else:
             path = list(self.backprop.online(self.start, eta, range(self.case.problem.samples)))
-        size = (
-            1
-            + np.abs(self.case.start).max()
-            + float(self._error)
-            + np.abs(self._before.G.astype(float)).max()
-        )
-        return self.rung(rate, np.array(path), [size * 10.0 ** (10 - self.numbers.digits)] * 4)
+        return self.rung(rate, np.array(path), [self._size * 10.0 ** (10 - self.numbers.digits)] * 4)
 
     def rung(self, rate: float, path: Array, allowances: Sequence[float]) -> Rung:
         eta, after = self.numbers.array([rate]), self.backprop.forward(path[-1], order=0)
         rho = path - np.concatenate([self.start[None], path[:-1]]) + self._gradients * eta
-        delta = eta * (self._total @ self._total) + (self.backprop.error(path[-1], after) - self._error)
+        delta = eta * self._square + (self.backprop.error(path[-1], after) - self._error)
         found = Quantities(path - self.start, after.G - self._before.G, rho, delta)
         powers = [np.float64(rate) ** power for power in POWERS]
         scaled = [part.astype(float) / power for part, power in zip(found, powers, strict=True)]

@@ -50,6 +50,8 @@ class Program:
         for target, operation, args in steps:
             if len(args) == 2:
                 registers[target] = operation(registers[args[0]], registers[args[1]])
+            elif len(args) == 1:
+                registers[target] = operation(registers[args[0]])
             else:
                 registers[target] = operation(*[registers[arg] for arg in args])
         return registers
