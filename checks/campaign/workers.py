@@ -38,7 +38,7 @@ def run_shards(plan: Plan, *, jobs: int = 1, cluster: str | None = None) -> tupl
 
 @contextmanager
 def _seldom_swept() -> Iterator[None]:
-    """Cases make many objects and few cycles, so Python's usual sweeps take a tenth of the time for little."""
+    """Cases make many objects and few cycles. Python's usual sweeps would take a tenth of the time."""
     usual = gc.get_threshold()
     gc.set_threshold(max(usual[0], 200_000))
     try:

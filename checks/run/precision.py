@@ -1,5 +1,6 @@
 """The run again in mpmath, with the same rates and orders, to see how many digits float64 keeps."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -47,11 +48,9 @@ def precision_finding(run: Sweep) -> Finding:
             weights = backprop.step(weights, numbers.array([step.rate]), step.rows)
             precise = weights.astype(float)
             gap = float(np.abs(step.after - precise).max())
-            agree = float(
-                np.clip(-np.log10(gap / (np.abs(precise).max() + 1e-300) + 1e-300), 0, _FLOAT_DIGITS)
-            )
-            if not np.isfinite(gap):
+            if not math.isfinite(gap):
                 break
+            agree = min(max(-math.log10(gap / (np.abs(precise).max() + 1e-300) + 1e-300), 0.0), _FLOAT_DIGITS)
             if gap - earlier > jump and parted is None:
                 steepest, jump = step, gap - earlier
             if agree < _PARTED and parted is None:

@@ -62,6 +62,10 @@ class Formula:
         return self._name or str(self)
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         return to_text(self.expr, self.variable)
 
     def __repr__(self) -> str:
