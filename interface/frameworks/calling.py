@@ -126,8 +126,9 @@ def _output(result: Any, argument: Any, points: Array, dtype: str, library: str)
         result = argument if result is None else result
     if type(result) in (int, float):
         return Output(np.full(len(points), float(result)), tuple(habits))
-    if result is None or isinstance(result, tuple):
-        raise KernelError(f"returns {'None' if result is None else 'a tuple'} instead of an array")
+    if result is None or isinstance(result, tuple | str):
+        found = "None" if result is None else f"a {type(result).__name__}"
+        raise KernelError(f"returns {found} instead of an array")
     if (found := _library_of(result)) != library:
         raise _OtherLibrary(found)
     values, eps = to_numpy(result)

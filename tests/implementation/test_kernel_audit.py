@@ -163,7 +163,7 @@ def limited(t):
         (lambda t: softplus(t[:])[:, None], 0, "returns the shape (1, 1)"),
         (lambda t: None, 0, "returns None"),
         (lambda t: (t, t), 0, "returns a tuple"),
-        (lambda t: "text", 0, "raises TypeError"),
+        (lambda t: "text", 0, "returns a str"),
     ],
 )
 def test_code_that_fails_is_reported_with_the_input(impl, at, message):
