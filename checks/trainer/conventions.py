@@ -106,11 +106,12 @@ class Probe:
         plans += [
             (usual._replace(decay_biases=kind), (False, True)) for usual in self.usual for kind in kinds
         ]
-        plans += [(first._replace(decay_biases=kind), (True, True)) for kind in kinds]
+        # With both free, a lone step of a tiny network could be fitted whatever it was.
+        if self.count > 1 or trace.problem.size > 3:
+            plans += [(first._replace(decay_biases=kind), (True, True)) for kind in kinds]
         unstated = np.array([trace.loss_scale is None, trace.weight_decay is None])
         for base, free in plans:
-            # A lone step of a tiny network could be fitted whatever it was.
-            if (self.count > 1 or trace.problem.size > 3) and unstated[list(free)].all():
+            if unstated[list(free)].all():
                 self._fits.append(self._robust_fit(base, free))
                 yield self._fits[-1]
 

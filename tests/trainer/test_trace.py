@@ -212,3 +212,26 @@ def test_the_example_loops_pass(library, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = runpy.run_path(str(ROOT / "examples" / f"{library}_loop.py"))
     assert (names.get("report") or names["run"].report())["lemma-4.5.local"].holds
+
+
+def lone_step(u, v):
+    """The finding on one step to (u, v) from u = v = 0.5, with x = O = 1, tanh and η = 0.5."""
+    weights = {"u": [[0.5], [u]], "V": [[[0.5]], [[v]]]}
+    return backproof.trace(inputs=[[1.0]], targets=[1.0], g="tanh", rates=[0.5], **weights)["trainer.step"]
+
+
+@pytest.mark.parametrize(("scale", "decay"), [(1, 0), (0.3, 0), (7, 0), (1, 0.01), (2, 0.01)])
+def test_a_lone_step_of_two_weights_may_have_an_unusual_convention(scale, decay):
+    hidden = np.tanh(0.5)
+    gradient = (0.5 * hidden - 1) * np.array([hidden, 0.5 * (1 - hidden**2)])
+    finding = lone_step(*(0.5 - 0.5 * (scale * gradient + decay * 0.5)))
+    assert finding.verdict == "observed"
+    assert finding.evidence["loss_scale"] == pytest.approx(scale)
+    assert finding.evidence["weight_decay"] == pytest.approx(decay)
+
+
+def test_no_convention_excuses_the_updated_u_in_a_lone_step():
+    hidden = np.tanh(0.5)
+    finding = lone_step(0.5 + 0.5 * (1 - 0.5 * hidden) * hidden, 0.704904602506578)
+    assert finding.verdict == "refuted"
+    assert "already updated u" in finding.summary
