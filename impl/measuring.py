@@ -10,6 +10,7 @@ from backproof.impl.kernel import rows as at
 from backproof.impl.kernel.measure import measure
 from backproof.impl.kernel.workspace import workspace
 from backproof.impl.network import Problem
+from backproof.impl.steps import Step
 from backproof.impl.training import NO_PATH, Compiled
 from backproof.theory.bounds.cells import Cells, cells, excess_rounding
 from backproof.theory.formulas.arithmetic import Array, mpmath_numbers
@@ -94,11 +95,10 @@ class Meter:
 
         `weights` are one set for all of the samples, or one for each.
         """
-        problem, (u, V) = self.problem, self.problem.split(weights)
+        problem = self.problem
         with np.errstate(all="ignore"):
-            z = (V @ problem.inputs[rows][:, :, None])[..., 0]
-            s = (problem.g(z) * u[..., : problem.hidden]).sum(axis=-1) + u[..., problem.hidden :].sum(axis=-1)
-        return max(map(excess_rounding, (problem.g, problem.f), self.tables, (z, s)))
+            step = Step(problem, weights, problem.inputs[rows], problem.targets[rows])
+        return max(map(excess_rounding, (problem.g, problem.f), self.tables, (step.z, step.s)))
 
     def _packed(self, paths: Array | None) -> Array:
         if paths is None:

@@ -104,17 +104,21 @@ def check_recording(recording: Recording, subject: str) -> Outcome:
 
 def _passes_softplus_threshold(trace: Trace) -> bool:
     """Whether a float64 run may have met the shortcut of `_THRESHOLD_NOTE`. Some steps stand for the rest."""
-    if trace.eps >= EPSILONS["float32"]:
+    in_g, in_f = _softplus_arguments(trace.problem.g), _softplus_arguments(trace.problem.f)
+    if trace.eps >= EPSILONS["float32"] or not (in_g or in_f):
         return False
-    problem, backprop = trace.problem, Backprop(trace.problem)
+    backprop = Backprop(trace.problem)
     for step in np.unique(np.linspace(0, trace.steps, _SAMPLED_STEPS).astype(int)):
         with np.errstate(all="ignore"):
             forward = backprop.forward(trace.weights[step], order=0)
-            for formula, points in ((problem.g, forward.z), (problem.f, forward.s)):
-                inner = [node.args[0] for node in nodes(formula.lowered) if node.op == "softplus"]
-                if any((Formula(expr)(points) > _NEAR_THRESHOLD).any() for expr in inner):
-                    return True
+        reached = [inner(forward.z) for inner in in_g] + [inner(forward.s) for inner in in_f]
+        if any((values > _NEAR_THRESHOLD).any() for values in reached):
+            return True
     return False
+
+
+def _softplus_arguments(formula: Formula) -> list[Formula]:
+    return [Formula(node.args[0]) for node in nodes(formula.lowered) if node.op == "softplus"]
 
 
 def _no_lemmas(subject: str, why: str) -> list[Finding]:
