@@ -85,6 +85,22 @@ def test_more_schedules(text, label, earlier):
 
 
 @pytest.mark.parametrize(
+    ("text", "failed"),
+    [
+        ("1e-300*(1/(m + 1))", []),
+        ("1e300*(m + 1)**-2", ["sum-diverges"]),
+        ("1e-300*(m + 1)**-0.5", ["squares-converge"]),
+        ("-2*(1/(m + 1))", ["positive", "sum-diverges"]),
+        ("0*(m + 1)**-0.5", ["positive", "sum-diverges"]),
+    ],
+)
+def test_only_the_sign_of_a_constant_factor_matters(text, failed):
+    evidence = audit_schedule(Formula.schedule(text)).evidence
+    assert evidence["failed"] == failed
+    assert not evidence["undecided"]
+
+
+@pytest.mark.parametrize(
     ("kind", "texts"),
     [
         ("S", ["sigmoid", "-tanh(t)", "softsign", "smoothstep", "cloglog", "isru", "erf"]),

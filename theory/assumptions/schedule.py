@@ -52,11 +52,19 @@ class Conditions:
 
 
 def decide_a2(schedule: Formula) -> Conditions:
+    shape = _unscaled(schedule)
     return Conditions(
         _attempt(decide_positive, schedule, Positivity),
-        _attempt(_sum_diverges, schedule, Answer),
-        _attempt(_squares_converge, schedule, Answer),
+        _attempt(_sum_diverges, shape, Answer),
+        _attempt(_squares_converge, shape, Answer),
     )
+
+
+def _unscaled(schedule: Formula) -> Formula:
+    """A positive factor decides neither sum. Without it, schedules of one shape share their expansions."""
+    expr = schedule.expr
+    scaled = expr.op == "mul" and expr.args[0].op == "num" and expr.args[0].value > 0
+    return Formula(expr.args[1], schedule.variable) if scaled else schedule
 
 
 def ratio_tends_to_one(schedule: Formula) -> Answer:
