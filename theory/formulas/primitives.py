@@ -30,7 +30,7 @@ class Primitive:
 
 def _erf(x: Any) -> Any:
     """SciPy's is quicker, but takes longer to import than all of a usual job's calls take."""
-    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.result_type(x, 1.0))
+    return np.fromiter(map(math.erf, np.ravel(x)), np.result_type(x, 1.0), np.size(x)).reshape(np.shape(x))
 
 
 def _sigmoid(x: Any) -> Any:
