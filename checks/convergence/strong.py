@@ -8,9 +8,9 @@ import numpy as np
 from backproof.checks.convergence.stationary import Curvature, neighbourhood, newton
 from backproof.checks.exhibits import Plot, Series
 from backproof.checks.findings import Finding, Verdict, counted
-from backproof.impl.backprop import Backprop
 from backproof.impl.case import Case
 from backproof.impl.network import Problem
+from backproof.impl.training import Compiled
 from backproof.theory.formulas.arithmetic import Array
 
 Checkpoints = Sequence[tuple[int, Array]]
@@ -75,11 +75,11 @@ def cauchy_tail(case: Case, checkpoints: Checkpoints, subject: str) -> Finding:
     """The weights must move less in each doubling of the run, and not merely because the rate has died."""
     cycles = np.array([cycle for cycle, _ in checkpoints])
     path = np.array([weights for _, weights in checkpoints])
-    backprop = Backprop(case.problem)
+    compiled = Compiled(case.problem)
     with np.errstate(all="ignore"):
         tail = np.maximum.accumulate(np.linalg.norm(path - path[-1], axis=1)[::-1])[::-1]
         moves = _moves(cycles, path)
-        first, last = (float(np.linalg.norm(backprop.gradient(w))) for w in (case.start, path[-1]))
+        first, last = (float(np.linalg.norm(compiled.gradient(w))) for w in (case.start, path[-1]))
     evidence = {"cycles": int(cycles[-1]), "moves": moves, "final_gradient_norm": last}
     if len(moves) < _DOUBLINGS:
         summary = "The run is too short to show whether the weights settle."
