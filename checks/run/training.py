@@ -69,23 +69,23 @@ def check_training(
         why = f"The rate of cycle {cycle:,} is not a positive number, so there is no run to check."
         # A rate that only underflows or overflows leaves (A2) standing, and must not pass for a checked run.
         return Checked(
-            [*premises, *_skipped(subject, why, ("A3", *_CONSEQUENCES, "decay"), rate.holds)], None
+            [*premises, *skipped_claims(subject, why, ("A3", *_CONSEQUENCES, "decay"), rate.holds)], None
         )
 
     run = sweep(case, subject, paths, effort, smooth=not rough)
     if run.tally.blow_up and any(finding.evidence.get("reason") == "undefined" for finding in smooth):
         why = f"{rough} The run meets a point where it is undefined."
-        return Checked([*premises, *_skipped(subject, why, ("A3", *_CONSEQUENCES, "decay"))], None)
+        return Checked([*premises, *skipped_claims(subject, why, ("A3", *_CONSEQUENCES, "decay"))], None)
     bounded = bounded_weights(
         run, rates_proved=rate.holds or "positive" not in rate.evidence.get("failed", ["positive"])
     )
     unbounded = None if bounded.holds else f"(A3) is {bounded.verdict}."
     if rough or (unbounded and (paths is None or not run.tally.cycles)):
-        lemmas = _skipped(subject, f"{rough or unbounded}", _CONSEQUENCES)
+        lemmas = skipped_claims(subject, f"{rough or unbounded}", _CONSEQUENCES)
     else:
         lemmas = lemma_findings(run, rerun=rerun or paths is None, confirm=confirm)
         if case.method == Method.RANDOM or unbounded:
-            lemmas += _skipped(
+            lemmas += skipped_claims(
                 subject, unbounded or "It sums Lemma 4.5, which does not apply.", ("summed-lemma",)
             )
         else:
@@ -117,7 +117,7 @@ def _first_bad_rate(case: Case) -> int | None:
     return None
 
 
-def _skipped(subject: str, why: str, claims: tuple[str, ...], required: bool = False) -> list[Finding]:
+def skipped_claims(subject: str, why: str, claims: tuple[str, ...], required: bool = False) -> list[Finding]:
     return [
         Finding(claim, subject, Verdict.SKIPPED, why, {"cycles": 0}, required=required) for claim in claims
     ]

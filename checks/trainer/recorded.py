@@ -8,7 +8,7 @@ import numpy as np
 from backproof.checks.audit.premises import activation_premise
 from backproof.checks.exhibits import Exhibit
 from backproof.checks.findings import Finding, Verdict, counted
-from backproof.checks.run.training import check_training
+from backproof.checks.run.training import check_training, skipped_claims
 from backproof.checks.trainer.comparison import Convention
 from backproof.checks.trainer.conventions import usual_conventions
 from backproof.checks.trainer.examination import Examination
@@ -68,9 +68,8 @@ def check_recording(recording: Recording, subject: str) -> Outcome:
         skipped = [
             Finding(claim, subject, Verdict.SKIPPED, why, {"steps": 0}, required=True) for claim in CLAIMS
         ]
-        return Outcome(
-            [*premises, *([scope] if recording.outside or trace else []), *skipped, *_no_lemmas(subject, why)]
-        )
+        skipped += skipped_claims(subject, why, LEMMAS)
+        return Outcome([*premises, *([scope] if recording.outside or trace else []), *skipped])
 
     examination = Examination(trace, usual_conventions(trace, recording.declared), recording.cause)
     notes = []
@@ -94,7 +93,7 @@ def check_recording(recording: Recording, subject: str) -> Outcome:
         headline["loss scale"] = f"{scale:.6g}"
         headline["weight decay"] = f"{decay:.6g}{'' if decay_biases or not decay else ', not on the biases'}"
     if (case := _case(examination)) is None:
-        lemmas = _no_lemmas(subject, "They need a whole cycle whose samples and rate are known.")
+        lemmas = skipped_claims(subject, "They need a whole cycle whose samples and rate are known.", LEMMAS)
         return Outcome([*premises, scope, *findings, *lemmas], headline, (), conventions)
     checked = check_training(case, subject, _Replay(trace))
     # On much data a lemma's bound may say nothing. The steps have been checked all the same.
@@ -119,10 +118,6 @@ def _passes_softplus_threshold(trace: Trace) -> bool:
 
 def _softplus_arguments(formula: Formula) -> list[Formula]:
     return [Formula(node.args[0]) for node in nodes(formula.lowered) if node.op == "softplus"]
-
-
-def _no_lemmas(subject: str, why: str) -> list[Finding]:
-    return [Finding(claim, subject, Verdict.SKIPPED, why, {"cycles": 0}) for claim in LEMMAS]
 
 
 def _scope(outside: list[str], subject: str) -> Finding:
