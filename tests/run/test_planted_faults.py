@@ -196,3 +196,10 @@ def test_a_run_that_resolves_nothing_is_no_pass():
 def test_a_run_that_nears_the_sharp_law_slowly_does_not_refute_it():
     finding = sharp_decay(8469, "law")
     assert (finding.verdict, finding.evidence["relative_error"] > 0.05) == ("undecided", True)
+
+
+@pytest.mark.parametrize(("u", "verdict"), [(1.22, "undecided"), (2.0, "refuted")])
+def test_the_sharp_law_excuses_a_run_that_ends_elsewhere_only_if_its_error_is_lower(u, verdict):
+    finding = sharp_decay(400, "law", lambda *_: np.array([u, -13.04, -19.7]))
+    assert finding.verdict == verdict
+    assert ("lower minimum" in finding.summary) == (verdict == "undecided")
