@@ -1,7 +1,6 @@
 """Backpropagation written by hand, on arrays of any arithmetic. sympy's derivation is set against it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from backproof.impl.rules import StepSettings, sgd
 from backproof.theory.certificate.matrices import product as ball_product
 from backproof.theory.formulas.arithmetic import FLOAT64, Arithmetic, Array
-from backproof.theory.formulas.formula import Formula
 from backproof.theory.objective import (
     ALL,
     HALF_SQUARE,
@@ -65,11 +63,6 @@ class Backprop:
         self.inputs = arithmetic.array(objective.inputs)
         self.targets = arithmetic.array(objective.targets)
         self.decay = arithmetic.array(objective.decay) if objective.penalty else None
-        self._activate: Callable[[Formula, Array, int], list[Array]] = partial(_evaluate, arithmetic)
-        if arithmetic is FLOAT64 and not objective.is_papers:
-            from backproof.impl.compiled.interpreter import Evaluator
-
-            self._activate = Evaluator()
 
     def forward(self, weights: Array, rows: Any = ALL, shares: Any = None, *, order: int = 1) -> Pass:
         objective, values, targets = self.objective, self.inputs[rows], self.targets[rows]
@@ -77,7 +70,7 @@ class Backprop:
         for matrix, formula in zip(matrices, objective.activations, strict=True):
             inputs.append(with_ones(values) if matrix.shape[-1] > values.shape[-1] else values)
             z.append(self.product(inputs[-1], matrix.swapaxes(-1, -2)))
-            values, *slope = self._activate(formula, z[-1], order)
+            values, *slope = formula.evaluate(z[-1], order, self.arithmetic)
             slopes += slope
         return Pass(
             matrices, inputs, z, slopes, values, targets, order and self._pull(values, targets), shares
@@ -164,7 +157,3 @@ class Backprop:
             return self.softmax(output) - targets
         residual = output - targets
         return residual if loss == SQUARED else loss.formula.evaluate(residual, 1, self.arithmetic)[1]
-
-
-def _evaluate(arithmetic: Arithmetic, formula: Formula, points: Array, order: int) -> list[Array]:
-    return formula.evaluate(points, order, arithmetic)

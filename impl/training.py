@@ -1,4 +1,4 @@
-"""backproof's own trainer: the compiled loop for the papers' runs, and arrays for all others."""
+"""backproof's own trainer: compiled for gradient steps in float64, and otherwise on arrays."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,7 +10,10 @@ from backproof.impl.backprop import Backprop
 from backproof.impl.case import Case
 from backproof.impl.compiled import passes
 from backproof.impl.compiled.layout import Layout, Point
-from backproof.impl.rules import State
+from backproof.impl.layered import passes as layered_passes
+from backproof.impl.layered.layout import Layout as LayeredLayout
+from backproof.impl.layered.layout import Plan
+from backproof.impl.rules import State, sgd
 from backproof.theory.formulas.arithmetic import FLOAT64, Arithmetic, Array
 from backproof.theory.paper_network import PaperNetwork
 
@@ -97,8 +100,46 @@ class Compiled:
         return self.layout.unpack(self.point.gradient)
 
 
-def own_trainer(case: Case, state: State | None = None, cycle: int = 0) -> Compiled | OnArrays:
-    return Compiled(case) if case.is_papers else OnArrays(case, state, cycle=cycle)
+class Layered:
+    """The same for any case whose rule is `sgd`. It too holds scratch space."""
+
+    def __init__(self, case: Case, state: State | None = None) -> None:
+        self.case, self.state, self.layout = case, state or {}, LayeredLayout(case)
+        self.net, self.own = self.layout.net(), self.layout.training()
+
+    def resume(self, weights: Array, state: State) -> None:
+        """Put these into the buffers that the compiled code trains in."""
+        size = self.net.weights
+        self.own.weights[:size], self.own.buffer[:size] = weights, state.get("momentum_buffer", 0.0)
+
+    def reached(self) -> tuple[Array, State]:
+        """A copy of the weights and of the state that those buffers now hold."""
+        weights, buffer = (array[: self.net.weights].copy() for array in (self.own.weights, self.own.buffer))
+        return weights, {"momentum_buffer": buffer} if self.case.momentum else {}
+
+    def train(self, weights: Array, rates: Array, orders: Array, path: Array = NO_PATH) -> Array:
+        self.resume(weights, self.state)
+        layered_passes.train(self.net, self.own, self.layout.plan(rates, orders), path)
+        weights, self.state = self.reached()
+        return weights
+
+    def path(self, weights: Array, rates: Array, orders: Array) -> Array:
+        path = np.empty((len(rates) * self.layout.plan(rates, orders).steps, self.net.weights))
+        self.train(weights, rates, orders, path)
+        return path
+
+    def gradient(self, weights: Array) -> Array:
+        samples = self.case.objective.samples
+        self.resume(weights, {})
+        at_rest = Plan(np.zeros(1), np.arange(samples)[None], samples, 1, samples, 1.0)
+        layered_passes.train(self.net, self.own, at_rest, NO_PATH)
+        return self.own.gradient[: self.net.weights].copy()
+
+
+def own_trainer(case: Case, state: State | None = None, cycle: int = 0) -> Compiled | Layered | OnArrays:
+    if case.is_papers:
+        return Compiled(case)
+    return Layered(case, state) if case.rule is sgd else OnArrays(case, state, cycle=cycle)
 
 
 def plans(case: Case, first: int, count: int) -> Iterator[tuple[Array, Array]]:

@@ -49,7 +49,7 @@ def run_plan(
     done: list[Shard] = []
     source = _on_cluster(plan, cluster) if cluster else _on_cores(plan, isolation)
     try:
-        compile_loop()
+        compile_loop(layered=plan.supports is not None)
         with closing(source), progress("Checking generated cases", plan.examples) as advance:
             for shard in source:
                 done.append(shard)

@@ -1,25 +1,22 @@
-"""Getting the compiled loop ready."""
+"""Getting the compiled code ready, ahead of a progress bar or of the processes that will share it."""
 
-from functools import cache
-
-import numpy as np
+from typing import Any
 
 from backproof.checks.progress import announce
-from backproof.impl.batching import Batching, Order
-from backproof.impl.case import Case
-from backproof.impl.compiled.compiler import is_cached
-from backproof.impl.measuring import CompiledMeter
-from backproof.impl.trajectory import Stretch
-from backproof.theory.objective import IDENTITY, Objective
+from backproof.impl.compiled import measure, passes, shuffle
+from backproof.impl.compiled.compiler import Entry
+from backproof.impl.layered import measure as layered_measure
+from backproof.impl.layered import passes as layered_passes
+from backproof.impl.layered import tables
+
+_PAPERS: list[Entry[Any]] = [measure.measure, passes.train, shuffle.shuffle]
+_LAYERED: list[Entry[Any]] = [layered_measure.measure, layered_passes.train, tables.look_up, shuffle.shuffle]
 
 
-@cache
-def compile_loop() -> None:
-    """Load the machine code, or make it, saying so."""
-    if not is_cached():
-        announce("Compiling the training loop. This takes some seconds, and is kept for later runs.")
-    objective = Objective(np.ones((1, 1)), np.ones((1, 1)), IDENTITY, IDENTITY, (1,))
-    case = Case(objective, np.ones(2), 1, batching=Batching(Order.SHUFFLED))
-    meter = CompiledMeter(case, 1)
-    meter.measure(Stretch(0, case.start, np.zeros(1), case.orders, {}))
-    meter.compiled.gradient(case.start)
+def compile_loop(*, papers: bool = True, layered: bool = False) -> None:
+    """Load the machine code for those kinds of run, or make it, saying so."""
+    entries = _PAPERS * papers + _LAYERED * layered
+    if not all(entry.is_ready for entry in entries):
+        announce("Compiling the training loop. This takes a few seconds, and is kept for later runs.")
+    for entry in entries:
+        entry.load()

@@ -45,7 +45,7 @@ def gradient_finding(run: Sweep) -> Finding:
             rough, off = (fine, False) if wrong else _in_floats(run, weights)
         if wrong or off:
             evidence |= {"cycle": cycle, "difference": rough}
-            which = "compiled" if off and run.case.is_papers else "hand-written"
+            which = "compiled" if off else "hand-written"
             return finding(
                 Verdict.REFUTED,
                 f"At cycle {cycle:,} the {which} gradient is {rough:.3g} away from sympy's, "

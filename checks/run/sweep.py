@@ -2,13 +2,15 @@
 
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from backproof.checks.progress import progress
 from backproof.checks.run.effort import MPMATH_WORK, Effort, step_work
@@ -18,7 +20,7 @@ from backproof.impl.cycle import Cycle, one_cycle
 from backproof.impl.layered.meter import LayeredMeter
 from backproof.impl.measuring import CompiledMeter, Measured
 from backproof.impl.processes import cores
-from backproof.impl.training import Compiled
+from backproof.impl.training import own_trainer
 from backproof.impl.trajectory import Stretch, Trajectory
 from backproof.theory.formulas.arithmetic import FLOAT64, Array, mpmath_numbers
 
@@ -85,16 +87,17 @@ def sweep(case: Case, subject: str, trajectory: Trajectory | None, effort: Effor
     objective, meter = case.objective, meter_for(case, effort, smooth=smooth)
     cycle_work = objective.samples * (objective.size + _STEP_OVERHEAD)
     marks = {round(case.cycles * i / effort.checkpoints) for i in range(effort.checkpoints)}
+    length, threads = int(np.clip(_STRETCH_WORK // cycle_work, *_STRETCH_CYCLES)), min(cores(), _MOST_THREADS)
     if isinstance(meter, LayeredMeter):
-        length, threads = meter.most_cycles, 1
+        # It keeps each cycle's start, and a few numbers for each step.
+        length = min(length, max(_PATH_NUMBERS // (objective.size + 8 * case.steps), 1))
     else:
-        length = int(np.clip(_STRETCH_WORK // cycle_work, *_STRETCH_CYCLES))
-        threads = min(cores(), _MOST_THREADS, int(_SHARED_UNITS // (objective.samples * meter.layout.units)))
+        threads = min(threads, int(_SHARED_UNITS // (objective.samples * meter.layout.units)))
     if trajectory:
         length, threads = min(length, max(_PATH_NUMBERS // (case.steps * objective.size), 1)), 1
     spans = _spans(case.cycles, marks, length)
-    if isinstance(meter, CompiledMeter) and threads > 1 and cycle_work * case.cycles > 8 * _STRETCH_WORK:
-        stream = _in_threads(case, spans, meter, threads)
+    if threads > 1 and cycle_work * case.cycles > 8 * _STRETCH_WORK:
+        stream = _in_threads(case, spans, meter, partial(meter_for, case, effort, smooth=smooth), threads)
     else:
         stream = _in_turn(case, trajectory, spans, meter)
 
@@ -133,7 +136,9 @@ def _in_turn(
         yield part, (last := meter.measure(part))
 
 
-def _in_threads(case: Case, spans: Iterator[tuple[int, int]], meter: CompiledMeter, threads: int) -> Stream:
+def _in_threads(
+    case: Case, spans: Iterator[tuple[int, int]], meter: Meter, another: Callable[[], Meter], threads: int
+) -> Stream:
     """Bounds do not feed back into training, which is the smaller part. So this thread trains ahead, and
     the others each retrace a stretch from its start, measuring as they go."""
     own, spare = threading.local(), [meter]
@@ -142,16 +147,20 @@ def _in_threads(case: Case, spans: Iterator[tuple[int, int]], meter: CompiledMet
         try:
             own.meter = spare.pop()
         except IndexError:
-            own.meter = CompiledMeter(case, meter.bits, smooth=meter.smooth, full_cycles=meter.full_cycles)
+            own.meter = another()
 
     def measure(part: Stretch) -> tuple[Stretch, Measured]:
         return part, own.meter.measure(part)
 
-    trainer, weights = Compiled(case), case.start
+    trainer, weights = own_trainer(case), case.start
     pending: deque[Future[tuple[Stretch, Measured]]] = deque()
-    with ThreadPoolExecutor(threads, initializer=take_meter) as pool:
+    # BLAS's own threads would only compete with these.
+    alone = nullcontext() if case.is_papers else threadpool_limits(1, "blas")
+    with alone, ThreadPoolExecutor(threads, initializer=take_meter) as pool:
         for first, count in spans:
-            part = Stretch(first, weights, case.rates_from(first, count), case.orders_from(first, count), {})
+            part = Stretch(
+                first, weights, case.rates_from(first, count), case.orders_from(first, count), trainer.state
+            )
             pending.append(pool.submit(measure, part))
             if first + count < case.cycles:
                 weights = trainer.train(weights, part.rates, part.orders)

@@ -5,8 +5,8 @@ from typing import Any
 from backproof.impl.compiled.compiler import inlined
 from backproof.impl.compiled.lanes import (
     WIDTH,
+    Lanes,
     fma,
-    item,
     largest,
     load,
     maximum,
@@ -16,18 +16,10 @@ from backproof.impl.compiled.lanes import (
     total,
 )
 from backproof.impl.compiled.layout import Net, Point
-from backproof.impl.compiled.lookup import range_maxima
+from backproof.impl.compiled.lookup import sups
 from backproof.impl.compiled.workspace import Samples
 from backproof.theory.analysis.cells import Cells
 from backproof.theory.formulas.arithmetic import Array
-
-Lanes = Any
-
-
-@inlined
-def sups(table: Cells, low: Lanes, high: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """The sups of |g|, |g′|, g″ and −g″ between two points."""
-    return range_maxima(table.maxima, table.bits, table.half, low, high)  # type: ignore[no-any-return]
 
 
 @inlined
@@ -41,7 +33,7 @@ def bound_hidden(net: Net, g: Cells, samples: Samples, start: Array, here: Point
     """The hidden layer's bounds on the ball about w_0. Returns how far out the table was read."""
     p, farthest = net.width, splat(0.0)
     for j in range(net.samples):
-        norm = item(net.norms, j)
+        norm = net.norms[j]
         size, curve, steep, high = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
         for i in range(0, net.units, WIDTH):
             z, live = load(here.z, j * net.units + i), load(net.live, i)

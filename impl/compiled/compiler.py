@@ -1,137 +1,114 @@
-"""How the loop is compiled, and where the machine code is kept."""
+"""The decorators that mark code to be compiled, and the cache of its machine code."""
 
+import ctypes
 import hashlib
 import os
-import pickle
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.serialize import dumps
+from llvmlite import binding
+from numba.core.registry import cpu_target
 from platformdirs import user_cache_path
 
+from backproof.impl.compiled.memory import BlockType, words
+from backproof.impl.compiled.pipeline import SYMBOL, machine_code, make_callable
 from backproof.impl.files import write_atomically
+from backproof.theory.analysis.cells import Cells
 from backproof.theory.errors import InputError
 from backproof.theory.formulas.primitives import PRIMITIVES
 
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
 
-# The loop allocates nothing, so it can do without numba's reference counts, which are atomic and slow.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Before it loads machine code, numba imports all that it would need to compile some, which takes half a
-    second. The loop calls nothing in numba's runtime, and loads without that."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file = _CheckedFiles(Path(self._cache_path), self._impl.filename_base)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        return super().load_overload(signature, _Unrefreshed(context))
-
-    def save_overload(self, signature: Any, code: Any) -> None:
-        # With a full disk, the next process compiles again.
-        with suppress(OSError, InputError):
-            super().save_overload(signature, code)
-
-
-@dataclass(frozen=True)
-class _CheckedFiles:
-    """In place of numba's files, which it runs even if they are damaged. Each of these starts with a
-    checksum of its key and its content, and is passed over unless that is right."""
-
-    folder: Path
-    stem: str
-
-    def load(self, key: Any) -> Any:
-        with suppress(OSError):
-            stored = self._path(key).read_bytes()
-            checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-            if checksum == self._checksum(key, content):
-                return pickle.loads(content)
-        return None
-
-    def save(self, key: Any, code: Any) -> None:
-        content = dumps(code)
-        write_atomically(self._path(key), self._checksum(key, content) + content)
-
-    def _path(self, key: Any) -> Path:
-        return self.folder / f"{self.stem}.{self._checksum(key, b'').hex()[:16]}.nbc"
-
-    def _checksum(self, key: Any, content: bytes) -> bytes:
-        """The key has the types, the processor and the function's bytecode."""
-        return hashlib.sha256(repr((self.stem, numba.__version__, key)).encode() + content).digest()
-
-
-class _Unrefreshed:
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def __getattr__(self, name: str) -> Any:
-        return (lambda: None) if name == "refresh" else getattr(self._context, name)
-
-
-@contextmanager
-def _numba_setting(name: str, value: Any) -> Iterator[None]:
-    """The user's own numba code keeps the user's setting."""
-    with global_compiler_lock:
-        users = getattr(numba.config, name)
-        setattr(numba.config, name, value)
-        try:
-            yield
-        finally:
-            setattr(numba.config, name, users)
-
-
-def _jit(function: Callable[..., Any], **options: Any) -> Any:
-    """The loop's vector type exists only in machine code, so NUMBA_DISABLE_JIT cannot apply to it."""
-    jitting = _numba_setting("DISABLE_JIT", False)
-    dispatcher = jitting(numba.njit)(function, **options, **_OPTIONS)
-    dispatcher.compile = jitting(dispatcher.compile)
-    return dispatcher
-
-
 def inlined(function: F) -> F:
-    return cast(F, _jit(function, forceinline=True, no_cpython_wrapper=True))
+    """For a function that only compiled code calls."""
+    make_callable(function, inline=True)
+    return function
 
 
 def called(function: F) -> F:
-    """For a function that is too large to copy into each caller."""
-    return cast(F, _jit(function, no_cpython_wrapper=True))
+    """The same, for one that is too large to copy into each caller."""
+    make_callable(function, inline=False)
+    return function
 
 
-def entry(function: F) -> F:
-    """For a function that Python calls. It runs without the GIL, and is cached where that is possible."""
-    dispatcher = _jit(function, nogil=True)
-    if folder := _cache_folder():
-        # numba raises RuntimeError if it can make no file anywhere.
-        with _numba_setting("CACHE_DIR", str(folder)), suppress(RuntimeError):
-            dispatcher._cache = _QuickCache(function)
-    return cast(F, dispatcher)
+class Entry(Generic[P]):
+    """A compiled function that Python calls, and that runs without the GIL.
 
+    Its annotations give the types of its arguments, as `memory.type_of` reads them. It returns nothing.
+    """
 
-def is_cached() -> bool:
-    """Whether an earlier process left machine code for this one."""
-    folder = _cache_folder()
-    return folder is not None and any(folder.glob("*/measure.*.nbc"))
+    def __init__(self, function: Callable[P, None]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: P.args, **_: P.kwargs) -> None:
+        self._native(struct.pack(self._arguments.format, *words(self._arguments, arguments)))
+
+    def load(self) -> None:
+        """Get the machine code now, from the cache or by compiling it, and not at the first call."""
+        self._native  # noqa: B018
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether a call would need no compiling."""
+        return "_native" in vars(self) or self._stored() is not None
+
+    @cached_property
+    def _arguments(self) -> BlockType:
+        annotations = get_type_hints(self._function, include_extras=True)
+        del annotations["return"]
+        return BlockType(f"{self._function.__module__}.{self._function.__name__}", annotations)
+
+    @cached_property
+    def _native(self) -> Any:
+        code = self._stored()
+        if code is None:
+            code = machine_code(self._function, self._arguments)
+            # With a full disk, the next process compiles again.
+            with suppress(OSError, InputError):
+                if path := self._path():
+                    write_atomically(path, self._checksum(code) + code)
+        processor = binding.Target.from_default_triple().create_target_machine(jit=True)
+        # The engine owns the memory that the code is loaded into.
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), processor)
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self._engine.get_function_address(SYMBOL))
+
+    def _stored(self) -> bytes | None:
+        """The code in the cache. A damaged file would crash the process, so each starts with a checksum."""
+        with suppress(OSError):
+            if path := self._path():
+                stored = path.read_bytes()
+                if stored[:_CHECKSUM_BYTES] == self._checksum(code := stored[_CHECKSUM_BYTES:]):
+                    return code
+        return None
+
+    def _path(self) -> Path | None:
+        folder = _cache_folder()
+        return folder and folder / f"{self._arguments.name}.{self._checksum(b'').hex()[:16]}"
+
+    def _checksum(self, code: bytes) -> bytes:
+        processor = cpu_target.target_context.codegen().magic_tuple()
+        key = self._arguments.name, numba.__version__, binding.llvm_version_info, processor
+        return hashlib.sha256(repr(key).encode() + code).digest()
 
 
 @cache
 def _cache_folder() -> Path | None:
-    """numba notices changes to a function's own file only, so the folder is named for all of the loop."""
-    digest = hashlib.sha256(repr(list(PRIMITIVES)).encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    """It is named for all that the machine code is made from, so that no edit leaves stale code in use."""
+    digest, impl = hashlib.sha256(repr((list(PRIMITIVES), Cells._fields)).encode()), Path(__file__).parents[1]
+    for source in sorted([*impl.glob("compiled/*.py"), *impl.glob("layered/*.py")]):
         digest.update(source.read_bytes())
-    folder = Path(numba.config.CACHE_DIR or user_cache_path("backproof")) / digest.hexdigest()[:16]
+    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("backproof")) / digest.hexdigest()[:16]
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     return folder if os.access(folder, os.W_OK | os.X_OK) else None

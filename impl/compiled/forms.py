@@ -6,10 +6,11 @@ bounded twice: in absolute value, by Q; and as a centre with a radius, which let
 
 from typing import Any
 
-from backproof.impl.compiled.ball import farthest_miss, sups
+from backproof.impl.compiled.ball import farthest_miss
 from backproof.impl.compiled.compiler import inlined
-from backproof.impl.compiled.lanes import WIDTH, fma, item, load, maximum, splat, total
+from backproof.impl.compiled.lanes import WIDTH, fma, load, maximum, splat, total
 from backproof.impl.compiled.layout import Net, Point
+from backproof.impl.compiled.lookup import sups
 from backproof.impl.compiled.workspace import Forms, Workspace
 from backproof.theory.analysis.cells import Cells
 from backproof.theory.formulas.arithmetic import Array
@@ -57,8 +58,8 @@ def prepare_form(
     forms.along[slot], forms.across[slot] = total(along), total(across)
     forms.bend_along[slot], forms.bend_across[slot] = total(bend_along), total(bend_across)
     forms.centre[slot], forms.radius[slot] = total(centre), total(radius)
-    forms.s[slot], forms.slope[slot] = item(here.s, j), item(here.slope, j)
-    forms.residual[slot], forms.target[slot] = item(here.residual, j), item(net.targets, j)
+    forms.s[slot], forms.slope[slot] = here.s[j], here.slope[j]
+    forms.residual[slot], forms.target[slot] = here.residual[j], net.targets[j]
 
 
 @inlined

@@ -1,12 +1,9 @@
 """The exponential and its relatives on lanes, each within a few units in the last place."""
 
 import math
-from typing import Any
 
 from backproof.impl.compiled.compiler import inlined
-from backproof.impl.compiled.lanes import fma, if_less, into_exponent, maximum, polynomial
-
-Lanes = Any
+from backproof.impl.compiled.lanes import Lanes, fma, if_less, into_exponent, maximum, polynomial
 
 # Adding this rounds to a whole number k, and leaves k + 1023 in the low bits.
 _ROUNDER = 1.5 * 2.0**52 + 1023

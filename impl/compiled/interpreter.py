@@ -1,14 +1,14 @@
 """Runs a formula's program across many points at a time, so that a new formula needs no compilation."""
 
-import threading
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from backproof.impl.compiled.compiler import called, entry, inlined
+from backproof.impl.compiled.compiler import called, inlined
 from backproof.impl.compiled.functions import exponentials, hyperbolic, logistic, softplus
-from backproof.impl.compiled.lanes import WIDTH, floor, if_equal, if_less, item, load, root, store, through_c
+from backproof.impl.compiled.lanes import WIDTH, floor, if_equal, if_less, load, root, store, through_c
+from backproof.impl.compiled.memory import Indices
 from backproof.theory.formulas.arithmetic import FLOAT64, Array
 from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.primitives import PRIMITIVES
@@ -33,8 +33,6 @@ _IN_C = [
     *(name for name in PRIMITIVES if name not in _SINGLE and all(name not in p for p in _PAIRS.values())),
 ]
 _from_c = through_c(_IN_C)
-# The points that an `Evaluator` takes at a time.
-_CAPACITY = 256
 
 
 class Machine(NamedTuple):
@@ -44,7 +42,7 @@ class Machine(NamedTuple):
     serves a pair as its second result.
     """
 
-    code: Array
+    code: Indices
     registers: Array
     value: int
     slope: int
@@ -104,7 +102,7 @@ def evaluate(machine: Machine, count: int) -> None:
 
 
 @called
-def _run(code: Array, registers: Array, count: int) -> None:
+def _run(code: Indices, registers: Array, count: int) -> None:
     for row in range(len(code)):
         op, target, first, second, third = (
             code[row, 0],
@@ -160,28 +158,3 @@ def _run(code: Array, registers: Array, count: int) -> None:
                     result = _from_c(op - C_LIBRARY, a, b)
             store(registers, target + i, result)
             i += WIDTH
-
-
-@entry
-def _evaluate_all(
-    code: Array, registers: Array, value: int, slope: int, points: Array, values: Array, slopes: Array
-) -> None:
-    for first in range(0, len(points), _CAPACITY):
-        count = min(_CAPACITY, len(points) - first)
-        for i in range(count):
-            registers[i] = item(points, first + i)
-        _run(code, registers, count)
-        for i in range(count):
-            values[first + i], slopes[first + i] = item(registers, value + i), item(registers, slope + i)
-
-
-class Evaluator(threading.local):
-    """`Formula.evaluate` in float64, up to the slope, several times as fast. Any thread may call it."""
-
-    def __init__(self) -> None:
-        self._machine = cache(lambda formula: machine(formula, _CAPACITY))
-
-    def __call__(self, formula: Formula, points: Array, order: int) -> list[Array]:
-        values, slopes = np.empty(points.shape), np.empty(points.shape)
-        _evaluate_all(*self._machine(formula), points.ravel(), values.ravel(), slopes.ravel())
-        return [values, slopes][: order + 1]

@@ -19,6 +19,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 from backproof.impl.compiled.llvm import BITS, INDEX, VECTOR, address_of, call, larger, load_from, shuffle
 from backproof.impl.compiled.llvm import WIDTH as WIDTH
 
+# How annotations name the type.
+Lanes = Any
+
 
 class LanesType(types.Type):  # type: ignore[misc]
     pass
@@ -26,6 +29,11 @@ class LanesType(types.Type):  # type: ignore[misc]
 
 LANES = LanesType("Lanes")
 register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
+
+
+def whole_lanes(count: int) -> int:
+    """The count, rounded up to a multiple of the lanes."""
+    return -(-count // WIDTH) * WIDTH
 
 
 def _vectors(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
@@ -112,18 +120,15 @@ def _reduction(combine: Callable[..., Any]) -> Any:
     )
 
 
-def _read(result: Any, emit: Callable[..., Any]) -> Any:
-    def read(typing: Any, array: Any, index: Any) -> Any:
-        return result(array, types.intp), lambda context, builder, _, args: emit(
-            builder, address_of(context, builder, array, *args)
-        )
-
-    return intrinsic(read)
+def _load(typing: Any, array: Any, index: Any) -> Any:
+    return LANES(array, types.intp), lambda context, builder, _, args: load_from(
+        builder, address_of(builder, *args)
+    )
 
 
 def _store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = address_of(context, builder, array, args[0], args[1])
+        address = address_of(builder, args[0], args[1])
         builder.store(args[2], builder.bitcast(address, VECTOR.as_pointer()), align=8)
 
     return types.void(array, types.intp, LANES), emit
@@ -178,8 +183,7 @@ maximum = intrinsic(_maximum)  # NaN if either is
 if_less, if_equal = _choice("<"), _choice("==")  # (a, b, then, otherwise)
 root, floor = _unary("sqrt"), _unary("floor")
 total, largest = _reduction(ir.IRBuilder.fadd), _reduction(_larger_or_nan)
-load = _read(LANES, load_from)  # array[index : index + 4]
-item = _read(types.float64, ir.IRBuilder.load)  # array[index], without the test for a negative index
+load = intrinsic(_load)  # array[index : index + 4]
 store = intrinsic(_store)
 polynomial = intrinsic(_polynomial)  # by Estrin's scheme, from the constant term up
 into_exponent = _bit_shift(ir.IRBuilder.shl)  # moves the low bits of a double into its exponent

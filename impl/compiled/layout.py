@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backproof.impl.compiled.interpreter import Machine, aligned, machine
-from backproof.impl.compiled.lanes import WIDTH
+from backproof.impl.compiled.lanes import WIDTH, whole_lanes
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.paper_network import PaperNetwork, join
 
@@ -46,10 +46,6 @@ class Point(NamedTuple):
     residual: Array  # f(s) − O
     slope: Array  # f′(s)
     gradient: Array  # ∇E, packed
-
-
-def whole_lanes(count: int) -> int:
-    return -(-count // WIDTH) * WIDTH
 
 
 class Layout:

@@ -6,8 +6,8 @@ from llvmlite import ir
 from numba.core import cgutils
 
 WIDTH = 4
-_DOUBLE, INDEX = ir.DoubleType(), ir.IntType(32)
-VECTOR, BITS = ir.VectorType(_DOUBLE, WIDTH), ir.VectorType(ir.IntType(64), WIDTH)
+_DOUBLE, INDEX, WORD = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+VECTOR, BITS = ir.VectorType(_DOUBLE, WIDTH), ir.VectorType(WORD, WIDTH)
 
 
 def shuffle(builder: Any, a: Any, b: Any, *picks: int) -> Any:
@@ -23,8 +23,8 @@ def larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def address_of(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [index], inbounds=True)
+def address_of(builder: Any, array: Any, index: Any) -> Any:
+    return builder.gep(builder.extract_value(array, 0), [index], inbounds=True)
 
 
 def load_from(builder: Any, address: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from backproof.impl.compiled.compiler import entry
-from backproof.impl.compiled.lanes import LANES, largest, load, maximum, splat, store
+from backproof.impl.compiled.compiler import inlined
+from backproof.impl.compiled.lanes import LANES, Lanes
 from backproof.impl.compiled.llvm import (
     BITS,
     INDEX,
@@ -19,7 +19,6 @@ from backproof.impl.compiled.llvm import (
     shuffle,
 )
 from backproof.theory.analysis.cells import Cells
-from backproof.theory.formulas.arithmetic import Array
 
 
 def _range_maxima(typing: Any, table: Any, bits: Any, half: Any, low: Any, high: Any) -> Any:
@@ -59,7 +58,7 @@ def _range_maxima(typing: Any, table: Any, bits: Any, half: Any, low: Any, high:
 
         def read(place: Any, lane: int) -> Any:
             index = builder.extract_element(place, INDEX(lane))
-            return load_from(builder, address_of(context, builder, table, args[0], index))
+            return load_from(builder, address_of(builder, args[0], index))
 
         a, b, c, d = (larger(builder, read(places[0], lane), read(places[1], lane)) for lane in range(WIDTH))
         even = shuffle(builder, a, b, 0, 4, 2, 6), shuffle(builder, c, d, 0, 4, 2, 6)
@@ -72,23 +71,10 @@ def _range_maxima(typing: Any, table: Any, bits: Any, half: Any, low: Any, high:
     return types.UniTuple(LANES, 4)(table, types.intp, types.intp, LANES, LANES), emit
 
 
-range_maxima = intrinsic(_range_maxima)
+_maxima = intrinsic(_range_maxima)
 
 
-@entry
-def slope_changes(table: Cells, before: Array, after: Array, centre: Array, radius: Array) -> Any:
-    """Enclose each g′(after) − g′(before) by the range of g″ between them. There must be four or more.
-
-    Returns how far out the table was read.
-    """
-    farthest = splat(0.0)
-    for first in range(0, len(before), WIDTH):
-        i = min(first, len(before) - WIDTH)
-        low, high = load(before, i), load(after, i)
-        _, _, up, down = range_maxima(
-            table.maxima, table.bits, table.half, low * table.zoom, high * table.zoom
-        )
-        store(centre, i, (up - down) * (high - low) * 0.5)
-        store(radius, i, (up + down) * abs(high - low) * 0.5)
-        farthest = maximum(farthest, maximum(abs(low), abs(high)))
-    return largest(farthest)
+@inlined
+def sups(table: Cells, low: Lanes, high: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The sups of |g|, |g′|, g″ and −g″ between two points."""
+    return _maxima(table.maxima, table.bits, table.half, low * table.zoom, high * table.zoom)  # type: ignore[no-any-return]

@@ -5,21 +5,20 @@ from typing import Any, NamedTuple
 
 from backproof.impl.compiled import rows as at
 from backproof.impl.compiled.ball import bound_hidden, bound_output
-from backproof.impl.compiled.compiler import entry, inlined
+from backproof.impl.compiled.compiler import Entry, inlined
 from backproof.impl.compiled.forms import prepare_form, sum_forms
-from backproof.impl.compiled.lanes import WIDTH, item, largest, splat, store
+from backproof.impl.compiled.lanes import WIDTH, largest, splat, store
 from backproof.impl.compiled.layout import Net, Point
+from backproof.impl.compiled.memory import Indices
 from backproof.impl.compiled.observed import (
     Peaks,
-    distance,
-    inner,
-    larger,
     observe_errors,
     observe_shifts,
     observe_step,
     penalty_inner,
 )
-from backproof.impl.compiled.passes import FALSE, TRUE, combine, copy, preactivate, project, survey
+from backproof.impl.compiled.passes import preactivate, project, survey
+from backproof.impl.compiled.vectors import combine, copy, distance, inner, larger
 from backproof.impl.compiled.workspace import Workspace
 from backproof.theory.analysis.cells import Cells
 from backproof.theory.formulas.arithmetic import Array
@@ -49,7 +48,7 @@ def tighter(a: Columns, b: Columns) -> Columns:
     return b if b[at.OBSERVED] * allowed[0] > a[at.OBSERVED] * allowed[1] else a
 
 
-@entry
+@Entry
 def measure(
     net: Net,
     g: Cells,
@@ -59,7 +58,7 @@ def measure(
     there: Point,
     weights: Array,
     rates: Array,
-    orders: Array,
+    orders: Indices,
     path: Array,
     trainer_eps: float,
     own_eps: float,
@@ -75,7 +74,7 @@ def measure(
     steps, samples = max(orders.shape[1], 1), work.samples
     batch = orders.shape[1] == 0
     given = batch or len(path) > 0
-    survey(net, weights, here, TRUE)
+    survey(net, weights, here, True)
     for m in range(len(rates)):
         rate = rates[m]
         copy(work.start, weights, 0)
@@ -90,7 +89,7 @@ def measure(
         for k in range(steps):
             j = 0 if batch else orders[m, k]
             preactivate(net, weights, j)
-            prepare_form(net, g, work, here, weights, net.g.registers, 0, j, k, FALSE)
+            prepare_form(net, g, work, here, weights, net.g.registers, 0, j, k, False)
             if net.penalty:
                 combine(work.moved, weights, -1.0, work.start)
                 pull += penalty_inner(net, here.gradient, work.moved)
@@ -99,16 +98,16 @@ def measure(
             elif batch:
                 combine(work.ahead, weights, -rate, here.gradient)
             peaks = observe_step(net, work, here, weights, given, j, k, rate, peaks)
-            radius = larger(radius, item(work.steps.moved, k))
+            radius = larger(radius, work.steps.moved[k])
             if k == steps - 1 or m < full_cycles:
                 survey(net, weights, there, k == steps - 1)
-                sizes = observe_shifts(net, samples, here, there, item(work.steps.moved, k), floor)
+                sizes = observe_shifts(net, samples, here, there, work.steps.moved[k], floor)
                 G, psi = larger(G, sizes[0]), larger(psi, sizes[1])
 
         combine(work.moved, weights, -1.0, work.start)
         online = (zero, zero) if batch else sum_forms(f, work.forms, pull)
         for j in range(net.samples):
-            prepare_form(net, g, work, here, weights, there.z, j * net.units, j, j, TRUE)
+            prepare_form(net, g, work, here, weights, there.z, j * net.units, j, j, True)
         closing = sum_forms(f, work.forms, net.samples * penalty_inner(net, work.moved, work.moved))
         bounds = rate * online[0] + closing[0] / 2, rate * online[1] + closing[1] / 2
 
@@ -135,17 +134,17 @@ def measure(
 
 @inlined
 def _record_steps(
-    net: Net, work: Workspace, orders: Array, eps: float, rows: Array, m: int
+    net: Net, work: Workspace, orders: Indices, eps: float, rows: Array, m: int
 ) -> tuple[Any, Any]:
     """The bounds on t_l and ρ_k. Returns how far rounding may move the whole cycle, and one step."""
     rate, storing = rows[m, at.RATE], 2 * eps * rows[m, at.WEIGHTS] + at.UNDERFLOW
     before = reach = drift = worst_slip = zero = 0.0
     move = remainder = (zero - 1, zero, zero, zero)
     for k in range(orders.shape[1]):
-        j, moved, rho = orders[m, k], item(work.steps.moved, k), item(work.steps.remainder, k)
-        slip = storing + rate * eps * item(work.samples.gradient_noise, j)
-        bend = rate * item(work.samples.lipschitz, j) * before
-        reach += rate * item(work.steps.gradient, k) + bend
+        j, moved, rho = orders[m, k], work.steps.moved[k], work.steps.remainder[k]
+        slip = storing + rate * eps * work.samples.gradient_noise[j]
+        bend = rate * work.samples.lipschitz[j] * before
+        reach += rate * work.steps.gradient[k] + bend
         drift, worst_slip, before = drift + slip + eps * reach, larger(worst_slip, slip), moved
         # Both bounds are equalities at the first step, which therefore counts only if it breaks one.
         if k or orders.shape[1] == 1 or rho > slip or moved > reach + drift:
@@ -166,12 +165,10 @@ def _record_shifts(net: Net, work: Workspace, eps: float, rows: Array, m: int) -
     shift = (zero - 1, zero, zero, zero)
     for j in range(net.samples):
         slope, error = (
-            item(net.norms, j) * item(samples.steep, j),
-            eps * item(samples.hidden_noise, j) + at.UNDERFLOW,
+            net.norms[j] * samples.steep[j],
+            eps * samples.hidden_noise[j] + at.UNDERFLOW,
         )
-        shift = tighter(
-            shift, (item(samples.shift, j), slope * item(samples.shift_after, j), 2 * error, zero)
-        )
+        shift = tighter(shift, (samples.shift[j], slope * samples.shift_after[j], 2 * error, zero))
         noise, steepest = larger(noise, error), larger(steepest, slope)
     record(rows, m, at.LOCAL_PSI, shift)
     return noise, steepest
@@ -181,9 +178,9 @@ def _record_shifts(net: Net, work: Workspace, eps: float, rows: Array, m: int) -
 def _totals(net: Net, work: Workspace) -> Totals:
     L, gradient_noise, error_noise = 0.0, 0.0, 0.0
     for j in range(net.samples):
-        L += item(work.samples.lipschitz, j)
-        gradient_noise += item(work.samples.gradient_noise, j)
-        error_noise += item(work.samples.error_noise, j)
+        L += work.samples.lipschitz[j]
+        gradient_noise += work.samples.gradient_noise[j]
+        error_noise += work.samples.error_noise[j]
     # The errors of adding up J terms accumulate like a random walk.
     return Totals(L, gradient_noise * (1 + net.samples**0.5 / 4), error_noise)
 
@@ -218,5 +215,10 @@ def _record_error(
     rows[m, at.LIPSCHITZ] = L
     record(rows, m, at.PAPER_DELTA, (abs(delta), rate * rate, allowance, zero))
     record(rows, m, at.LOCAL_DELTA, (abs(delta), bounds[0], allowance, zero))
-    record(rows, m, at.DESCENT, (abs(delta), L * (rate * N) ** 2 / 2, allowance + L * rate * N * drift, zero))
+    record(
+        rows,
+        m,
+        at.DESCENT,
+        (abs(delta), L * (rate * N) * (rate * N) / 2, allowance + L * rate * N * drift, zero),
+    )
     record(rows, m, at.GRADIENT_CHANGE, (distance(here.gradient, there.gradient), L * moved, 2 * blur, zero))

@@ -4,13 +4,12 @@ from math import sqrt
 from typing import Any, NamedTuple
 
 from backproof.impl.compiled.compiler import inlined
-from backproof.impl.compiled.lanes import WIDTH, fma, item, load, maximum, splat, store, total
+from backproof.impl.compiled.lanes import WIDTH, Lanes, fma, load, maximum, splat, store, total
 from backproof.impl.compiled.layout import Net, Point
 from backproof.impl.compiled.passes import output_push, unit_pushes, updated
+from backproof.impl.compiled.vectors import larger
 from backproof.impl.compiled.workspace import Samples, Workspace
 from backproof.theory.formulas.arithmetic import Array
-
-Lanes = Any
 
 
 class Squares(NamedTuple):
@@ -31,20 +30,6 @@ class Peaks(NamedTuple):
     u: float
     v_move: Lanes  # h_i
     v_rho: Lanes  # r_i
-
-
-@inlined
-def larger(a: float, b: float) -> float:
-    """NaN if either is. Python's `max` would drop a NaN, and let an unknown bound pass for a small one."""
-    return a if a > b or a != a else b
-
-
-@inlined
-def inner(a: Array, b: Array) -> Any:
-    result = splat(0.0)
-    for i in range(0, len(a), WIDTH):
-        result = fma(load(a, i), load(b, i), result)
-    return total(result)
 
 
 @inlined
@@ -99,7 +84,7 @@ def observe_step(
 
     If the step is `given`, it leads to `work.ahead`.
     """
-    p, signal, zero = net.width, item(here.residual, j) * item(here.slope, j), splat(0.0)
+    p, signal, zero = net.width, here.residual[j] * here.slope[j], splat(0.0)
     push = 0.0 if given else output_push(net, weights, j, rate)
     d, R, w, u, h, r = peaks
     nothing, bias = Squares(zero, zero, zero, zero), load(net.bias_lane, 0)
@@ -112,7 +97,7 @@ def observe_step(
         to_V, to_u = unit_pushes(net, weights, i, push)
         back = load(work.start, at + WIDTH * p) * load(here.dG, unit) * signal
         for q in range(j * p, (j + 1) * p):
-            sums = _move_row(net, work, weights, at, given, to_V, back, item(net.inputs, q), rate, sums)
+            sums = _move_row(net, work, weights, at, given, to_V, back, net.inputs[q], rate, sums)
             at += WIDTH
         outer = _move_row(net, work, weights, at, given, to_u, load(here.G, unit) * signal, 1.0, rate, outer)
         h, r = maximum(h, sums.moved), maximum(r, sums.rho)
@@ -152,7 +137,7 @@ def observe_shifts(
             size, shift = fma(G, G, size), fma(change, change, shift)
         psi = sqrt(total(shift))
         highest, farthest = larger(highest, total(size)), larger(farthest, psi)
-        if psi * (item(samples.shift_after, j) + floor) >= item(samples.shift, j) * (moved + floor):
+        if psi * (samples.shift_after[j] + floor) >= samples.shift[j] * (moved + floor):
             samples.shift[j], samples.shift_after[j] = psi, moved
     return sqrt(highest + net.bias), farthest
 
@@ -173,16 +158,7 @@ def observe_errors(
         sqrt((before + after) * penalty_inner(net, work.moved, work.moved) * net.samples) * 2,
     )
     for j in range(net.samples):
-        old, new = item(here.residual, j), item(there.residual, j)
+        old, new = here.residual[j], there.residual[j]
         before, after = before + old * old, after + new * new
         change, size = change + (new - old) * (new + old), size + abs((new - old) * (new + old))
     return before / 2, after / 2, change / 2, size / 2
-
-
-@inlined
-def distance(a: Array, b: Array) -> Any:
-    result = splat(0.0)
-    for i in range(0, len(a), WIDTH):
-        gap = load(a, i) - load(b, i)
-        result = fma(gap, gap, result)
-    return sqrt(total(result))

@@ -2,18 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-
-from backproof.impl.compiled.compiler import called, entry, inlined
+from backproof.impl.compiled.compiler import Entry, called, inlined
 from backproof.impl.compiled.interpreter import evaluate
-from backproof.impl.compiled.lanes import WIDTH, fma, item, load, splat, store, total
+from backproof.impl.compiled.lanes import WIDTH, Lanes, fma, load, splat, store, total
 from backproof.impl.compiled.layout import Net, Point
+from backproof.impl.compiled.memory import Indices
+from backproof.impl.compiled.vectors import combine
 from backproof.theory.formulas.arithmetic import Array
-
-Lanes = Any
-# numba compiles a function once more for each literal True or False that it is passed. These are no literals.
-TRUE: Any = np.True_
-FALSE: Any = np.False_
 
 
 @inlined
@@ -25,12 +20,12 @@ def preactivate(net: Net, weights: Array, j: int) -> None:
         at, q = i * (p + 1), j * p
         while q + 1 < (j + 1) * p:
             even, odd = (
-                fma(load(weights, at), item(x, q), even),
-                fma(load(weights, at + WIDTH), item(x, q + 1), odd),
+                fma(load(weights, at), x[q], even),
+                fma(load(weights, at + WIDTH), x[q + 1], odd),
             )
             at, q = at + 2 * WIDTH, q + 2
         if p & 1:
-            even = fma(load(weights, at), item(x, q), even)
+            even = fma(load(weights, at), x[q], even)
         store(net.g.registers, i, even + odd)
 
 
@@ -44,7 +39,7 @@ def output_push(net: Net, weights: Array, j: int, rate: float) -> Any:
         s = fma(load(weights, i * (p + 1) + WIDTH * p), load(g.registers, g.value + i), s)
     store(f.registers, 0, splat(total(s)))
     evaluate(f, WIDTH)
-    return (item(f.registers, f.value) - item(net.targets, j)) * (item(f.registers, f.slope) * -rate)
+    return (f.registers[f.value] - net.targets[j]) * (f.registers[f.slope] * -rate)
 
 
 @inlined
@@ -72,23 +67,10 @@ def step(net: Net, weights: Array, j: int, rate: float) -> None:
         to_V, to_u = unit_pushes(net, weights, i, push)
         at = i * (p + 1)
         for q in range(j * p, (j + 1) * p):
-            store(weights, at, updated(net, weights, at, to_V, item(net.inputs, q), rate))
+            store(weights, at, updated(net, weights, at, to_V, net.inputs[q], rate))
             at += WIDTH
         store(weights, at, updated(net, weights, at, to_u, 1.0, rate))
     store(weights, last, updated(net, weights, last, load(net.bias_lane, 0) * push, 1.0, rate))
-
-
-@inlined
-def combine(target: Array, a: Array, factor: float, b: Array) -> None:
-    """target = a + factor·b."""
-    for i in range(0, len(target), WIDTH):
-        store(target, i, fma(load(b, i), factor, load(a, i)))
-
-
-@inlined
-def copy(target: Array, source: Array, first: int) -> None:
-    for i in range(0, len(target), WIDTH):
-        store(target, i, load(source, first + i))
 
 
 @inlined
@@ -107,8 +89,8 @@ def project(inputs: Array, weights: Array, target: Array, samples: int, p: int, 
             a = b = c = d = splat(0.0)
             for q in range(p):
                 row = load(weights, i * (p + 1) + WIDTH * q)
-                a, b = fma(row, item(inputs, x0 + q), a), fma(row, item(inputs, x1 + q), b)
-                c, d = fma(row, item(inputs, x2 + q), c), fma(row, item(inputs, x3 + q), d)
+                a, b = fma(row, inputs[x0 + q], a), fma(row, inputs[x1 + q], b)
+                c, d = fma(row, inputs[x2 + q], c), fma(row, inputs[x3 + q], d)
             store(target, j * units + i, a)
             store(target, (j + 1) * units + i, b)
             store(target, (j + 2) * units + i, c)
@@ -169,8 +151,8 @@ def _backward_pass(net: Net, weights: Array, point: Point) -> None:
             d, sum_u = _signals(point, j + 3, at + 3 * units, u, sum_u)
             store(gradient, row + WIDTH * p, sum_u)
             for q in range(p):
-                first_two = fma(a, item(x, x0 + q), fma(b, item(x, x1 + q), load(gradient, row + WIDTH * q)))
-                store(gradient, row + WIDTH * q, fma(c, item(x, x2 + q), fma(d, item(x, x3 + q), first_two)))
+                first_two = fma(a, x[x0 + q], fma(b, x[x1 + q], load(gradient, row + WIDTH * q)))
+                store(gradient, row + WIDTH * q, fma(c, x[x2 + q], fma(d, x[x3 + q], first_two)))
         signals = total(load(point.residual, j) * load(point.slope, j))
         store(gradient, last, fma(load(net.bias_lane, 0), signals, load(gradient, last)))
 
@@ -178,7 +160,7 @@ def _backward_pass(net: Net, weights: Array, point: Point) -> None:
 @inlined
 def _signals(point: Point, j: int, at: int, u: Lanes, sum_u: Lanes) -> tuple[Lanes, Lanes]:
     """∂e_j/∂z, and `sum_u` with ∂e_j/∂u added."""
-    signal = item(point.residual, j) * item(point.slope, j)
+    signal = point.residual[j] * point.slope[j]
     return u * load(point.dG, at) * signal, fma(load(point.G, at), signal, sum_u)
 
 
@@ -191,12 +173,12 @@ def survey(net: Net, weights: Array, point: Point, whole: bool) -> None:
         _backward_pass(net, weights, point)
 
 
-@entry
-def train(net: Net, weights: Array, rates: Array, orders: Array, point: Point, path: Array) -> None:
+@Entry
+def train(net: Net, weights: Array, rates: Array, orders: Indices, point: Point, path: Array) -> None:
     """Train in place, a cycle for each rate; by batch if `orders` has no columns. `path` takes each step."""
     for m in range(len(rates)):
         if orders.shape[1] == 0:
-            survey(net, weights, point, TRUE)
+            survey(net, weights, point, True)
             combine(weights, weights, -rates[m], point.gradient)
         for k in range(orders.shape[1]):
             step(net, weights, orders[m, k], rates[m])

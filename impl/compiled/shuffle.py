@@ -1,11 +1,12 @@
 """Permutations, several times faster than NumPy makes many short ones."""
 
-from backproof.impl.compiled.compiler import entry
+from backproof.impl.compiled.compiler import Entry
+from backproof.impl.compiled.memory import Indices
 from backproof.theory.formulas.arithmetic import Array
 
 
-@entry
-def shuffle(uniform: Array, orders: Array) -> None:
+@Entry
+def shuffle(uniform: Array, orders: Indices) -> None:
     """Fill each row of `orders` by the inside-out Fisher–Yates method, from numbers in [0, 1)."""
     for m in range(orders.shape[0]):
         for k in range(orders.shape[1]):

@@ -1,1 +1,1 @@
-"""The `local` bounds for a network of any depth, with mini-batches and momentum, on arrays."""
+"""Trains and measures a network of any depth, with mini-batches and momentum, in compiled code."""

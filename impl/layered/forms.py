@@ -2,175 +2,172 @@
 
 Each is a centre ± a radius. Everything in a network is linear but for its formulas, so the only unknowns
 are the changes of their slopes, and those are enclosed by the certified range of the second derivative.
-Arrays have leading axes for cycles and steps.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from backproof.impl.backprop import Backprop, Pass, Signals
-from backproof.impl.compiled.lanes import WIDTH
-from backproof.impl.compiled.lookup import slope_changes
-from backproof.theory.analysis.cells import Cells, cells
+from backproof.impl.compiled.compiler import called, inlined
+from backproof.impl.compiled.lanes import WIDTH, Lanes, fma, if_equal, load, splat, store, total
+from backproof.impl.compiled.lookup import sups
+from backproof.impl.compiled.vectors import copy, inner
+from backproof.impl.layered.layout import Net, Station
+from backproof.impl.layered.passes import of_layer, through_layer
+from backproof.theory.analysis.cells import Cells
 from backproof.theory.formulas.arithmetic import Array
-from backproof.theory.formulas.formula import Formula
-from backproof.theory.objective import HALF_SQUARE, IDENTITY
-
-# A smoothed L1 penalty bends within a thousandth of 0, so its table needs far narrower cells there.
-_ZOOM, _PENALTY_ZOOM = 4.0, 4096.0
 
 
-class Bracket(NamedTuple):
-    centre: Array
-    radius: Array
+class Tables(NamedTuple):
+    """The sups of each formula."""
+
+    g: Cells
+    f: Cells
+    loss: Cells
+    penalty: Cells
 
 
-class SupTable:
-    """The sups of a formula, in a table that grows to hold the ranges that are looked up."""
+class Scratch(NamedTuple):
+    """Arrays of units."""
 
-    def __init__(self, formula: Formula, bits: int, smooth: bool, zoom: float = _ZOOM) -> None:
-        self._formula, self._smooth = formula, smooth
-        self.cells = cells(formula, 0, bits, smooth=smooth, zoom=zoom)
-
-    def covering(self, reaches: Array) -> Cells:
-        """The table, grown if need be to hold the finite ones of these."""
-        table, reach = self.cells, np.max(reaches, where=np.isfinite(reaches), initial=0)
-        if reach >= table.reach:
-            self.cells = table = cells(
-                self._formula, 2 * reach, table.bits, smooth=self._smooth, zoom=table.zoom
-            )
-        return table
-
-    def slope_change(self, before: Array, after: Array) -> Bracket:
-        """Of g′(after) − g′(before)."""
-        if self._formula in (IDENTITY, HALF_SQUARE):
-            change = (after - before) * (self._formula == HALF_SQUARE)
-            return Bracket(change, np.zeros_like(change))
-        ends = [
-            np.require(end, requirements=["C", "W"]).ravel() for end in np.broadcast_arrays(before, after)
-        ]
-        padded = ends if len(ends[0]) >= WIDTH else [np.resize(end, WIDTH) for end in ends]
-        found = np.empty((2, len(padded[0])))
-        table = self.cells
-        if not slope_changes(table, *padded, *found) < table.reach:
-            slope_changes(self.covering(np.abs(ends)), *padded, *found)
-        return Bracket(*found[:, : len(ends[0])].reshape(2, *np.broadcast_shapes(before.shape, after.shape)))
+    slope: Array  # the centre of the enclosure of each g′ at the moved weights
+    pull: Array  # and of ∂e/∂h, for the last layer
+    doubt: Array  # the radius that each unit adds, for each unit of change in its z
+    tangent: Array  # the derivative of h along a direction
+    shift: Array  # the change of h over a cycle
+    carried: Array  # that of the layer before, times the change of the weights
 
 
-class Station(NamedTuple):
-    """Both passes on some batches, at weights that are the same for each or differ."""
-
-    weights: Array
-    forward: Pass
-    signals: Signals
-
-
-class Changes(NamedTuple):
-    """How the slope of each formula changes between two sets of weights."""
-
-    layers: list[Bracket]
-    loss: Bracket
-    penalty: Bracket | None  # times λ and the number of samples
+@called
+def slope_changes(table: Cells, before: Array, after: Array, centres: Array, radii: Array) -> None:
+    """Enclose each g′(after) − g′(before), by the range of g″ between the two."""
+    for i in range(0, before.size, WIDTH):
+        low, high = load(before, i), load(after, i)
+        _, _, up, down = sups(table, low, high)
+        half = (high - low) * 0.5
+        store(centres, i, if_equal(half, 0.0, 0.0, (up - down) * half))
+        store(radii, i, if_equal(half, 0.0, 0.0, (up + down) * abs(half)))
 
 
-class HessianForms:
-    def __init__(self, backprop: Backprop, bits: int, smooth: bool) -> None:
-        objective = backprop.objective
-        self.backprop, self.objective = backprop, objective
-        self.layers = [SupTable(objective.g, bits, smooth)] * len(objective.hidden) + [
-            SupTable(objective.f, bits, smooth)
-        ]
-        self.loss = objective.loss.formula and SupTable(objective.loss.formula, bits, smooth)
-        self.penalty = (
-            SupTable(objective.penalty_shape, bits, smooth, _PENALTY_ZOOM) if objective.penalty else None
+@inlined
+def _changes(
+    net: Net, table: Cells, before: Array, after: Array, layer: int, count: int, centres: Array, radii: Array
+) -> tuple[Any, Any]:
+    """`slope_changes` for one layer of these arrays of units. Returns its centres and radii."""
+    found = of_layer(net, centres, layer, count), of_layer(net, radii, layer, count)
+    slope_changes(table, of_layer(net, before, layer, count), of_layer(net, after, layer, count), *found)
+    return found
+
+
+@inlined
+def enclose_slopes(
+    net: Net, tables: Tables, origin: Station, moved: Station, count: int, share: float, work: Scratch
+) -> None:
+    """Fill in `slope`, `pull` and `doubt`, for `derivative_along`."""
+    for layer in range(1, net.depth + 1):
+        table, first = tables.f if layer == net.depth else tables.g, net.starts[layer]
+        slope, doubt = _changes(net, table, origin.z, moved.z, layer, count, work.slope, work.doubt)
+        for i in range(0, slope.size, WIDTH):
+            store(slope, i, load(slope, i) + load(origin.slope, first + i))
+            store(doubt, i, load(doubt, i) * abs(load(moved.after, first + i)))
+    last, first = net.depth, net.starts[net.depth]
+    if net.softmax:
+        # The Hessian of cross-entropy integrates in closed form, to the change of the probabilities.
+        copy(of_layer(net, work.pull, last, count), moved.after, first)
+        return
+    pull, radii = _changes(
+        net, tables.loss, origin.residual, moved.residual, last, count, work.pull, work.carried
+    )
+    for i in range(first, first + pull.size, WIDTH):
+        store(work.pull, i, fma(load(work.pull, i), share, load(origin.after, i)))
+        radius = load(radii, i - first) * share
+        store(work.doubt, i, fma(radius, abs(load(work.slope, i)), load(work.doubt, i)))
+
+
+@called
+def derivative_along(
+    net: Net, weights: Array, moved: Station, direction: Array, count: int, work: Scratch
+) -> tuple[Any, Any]:
+    """Encloses the derivative of the samples' loss along a direction, at the moved weights.
+
+    The centre has every slope at the centre of its enclosure. Putting the true slopes back one layer at a
+    time, from the last, changes it by at most the radius.
+    """
+    radius = splat(0.0)
+    for layer in range(1, net.depth + 1):
+        tangent, first = of_layer(net, work.tangent, layer, count), net.starts[layer]
+        through_layer(net, tangent, moved.h, direction, layer, True, 0.0)
+        if layer > 1:
+            through_layer(net, tangent, work.tangent, weights, layer, False, 1.0)
+        for i in range(first, first + tangent.size, WIDTH):
+            dz = load(work.tangent, i)
+            radius = fma(load(work.doubt, i), abs(dz), radius)
+            store(work.tangent, i, dz * load(work.slope, i))
+    last = net.depth
+    return inner(of_layer(net, work.pull, last, count), of_layer(net, work.tangent, last, count)), total(
+        radius
+    )
+
+
+@called
+def penalty_form(net: Net, centres: Array, radii: Array, direction: Array) -> tuple[Any, Any]:
+    """Encloses the change of one sample's penalty's slope along a direction, from its `slope_changes`."""
+    centre = radius = splat(0.0)
+    for i in range(0, len(direction), WIDTH):
+        weighted = load(net.decay, i) * load(direction, i)
+        centre = fma(if_equal(weighted, 0.0, 0.0, load(centres, i)), weighted, centre)
+        radius = fma(if_equal(weighted, 0.0, 0.0, load(radii, i)), abs(weighted), radius)
+    return total(centre), total(radius)
+
+
+class Remainder(NamedTuple):
+    centre: float
+    radius: float
+    psi_square: float
+    psi_bound_square: float
+
+
+@inlined
+def remainder(
+    net: Net,
+    tables: Tables,
+    origin: Station,
+    end: Station,
+    move: Array,
+    count: int,
+    share: float,
+    rise: float,
+    work: Scratch,
+) -> Remainder:
+    """Encloses `rise` − ∇e·D, where the samples' loss e rises by that much as the weights `move` by D.
+
+    Each formula adds its own remainder, which lies within half of its slope's change times its move.
+    Each layer adds the product of its weights' move and its inputs'.
+    """
+    centre = radius = psi = psi_bound = splat(0.0)
+    crossed, last = 0.0, net.depth
+    for layer in range(1, last + 1):
+        table, first = tables.f if layer == last else tables.g, net.starts[layer]
+        size = _changes(net, table, origin.z, end.z, layer, count, work.slope, work.doubt)[0].size
+        for i in range(first, first + size, WIDTH):
+            dz, shift = load(end.z, i) - load(origin.z, i), load(end.h, i) - load(origin.h, i)
+            change, doubt = load(work.slope, i) * 0.5, load(work.doubt, i) * 0.5
+            weighted: Lanes = load(origin.after, i) * dz
+            centre, radius = fma(weighted, change, centre), fma(abs(weighted), doubt, radius)
+            store(work.shift, i, shift)
+            if layer < last:
+                most = (abs(load(origin.slope, i) + change) + doubt) * dz
+                psi, psi_bound = fma(shift, shift, psi), fma(most, most, psi_bound)
+        if layer > 1:
+            carried = of_layer(net, work.carried, layer, count)
+            through_layer(net, carried, work.shift, move, layer, False, 0.0)
+            crossed += inner(carried, of_layer(net, origin.before, layer, count))
+    shifts = of_layer(net, work.shift, last, count)
+    if net.softmax:
+        crossed += rise - inner(shifts, of_layer(net, origin.after, last, count))
+    else:
+        changes, radii = _changes(
+            net, tables.loss, origin.residual, end.residual, last, count, work.slope, work.doubt
         )
-
-    def gradient_changes(self, start: Station, moved: Station, directions: list[Array]) -> list[Bracket]:
-        """For each direction A, of A·(∇e_k(moved) − ∇e_k(start)) + A·∇e_k(start), a number for each step.
-
-        The centre is the derivative along A at `moved`, with every slope at the centre of its enclosure.
-        Putting the true slopes back one layer at a time, from the last, changes it by at most the radius.
-        """
-        changes = self._changes(start, moved.weights, moved.forward)
-        slopes = [
-            old + change.centre for old, change in zip(start.forward.slopes, changes.layers, strict=True)
-        ]
-        doubts = [
-            np.abs(a) * change.radius for a, change in zip(moved.signals.after, changes.layers, strict=True)
-        ]
-        pull = _shared(start.forward.pull + changes.loss.centre, start.forward)
-        found = []
-        for direction in directions:
-            tangent, radius = np.zeros(0), np.zeros(1)
-            for layer, block in enumerate(self.objective.blocks(direction)):
-                dz = self.backprop.product(moved.forward.inputs[layer], block.swapaxes(-1, -2))
-                if layer:
-                    dz += tangent @ moved.forward.matrices[layer][..., : tangent.shape[-1]].swapaxes(-1, -2)
-                radius, tangent = radius + _inner(doubts[layer], np.abs(dz)), dz * slopes[layer]
-            centre = _inner(pull, tangent)
-            radius = radius + _inner(_shared(changes.loss.radius, start.forward), np.abs(tangent))
-            if changes.penalty:
-                slope = self.backprop.with_penalty(changes.penalty.centre, start.weights, start.forward.count)
-                centre = centre + np.vecdot(slope, direction)
-                radius = radius + np.vecdot(changes.penalty.radius, np.abs(direction))
-            found.append(Bracket(centre, radius))
-        return found
-
-    def remainder(self, start: Station, end: Array, ending: Pass) -> tuple[Bracket, Array]:
-        """Of e_k(end) − e_k(start) − ∇e_k(start)·D, where D = end − start; and ‖ψ‖² with its bound.
-
-        Each formula adds its own remainder, which lies within half of its slope's change times its move.
-        Each layer adds the product of its weights' move and its inputs'.
-        """
-        before, changes, move = start.forward, self._changes(start, end, ending), end - start.weights
-        centre = radius = psi = np.zeros(1)
-        for layer, change in enumerate(changes.layers):
-            dz = ending.z[layer] - before.z[layer]
-            weighted = start.signals.after[layer] * dz
-            centre = centre + _inner(weighted, change.centre) / 2
-            radius = radius + _inner(np.abs(weighted), change.radius) / 2
-            if layer + 1 < len(changes.layers):
-                shift, block = (
-                    ending.hidden[layer] - before.hidden[layer],
-                    self.objective.blocks(move)[layer + 1],
-                )
-                carried = self.backprop.product(shift, block[..., : shift.shape[-1]].swapaxes(-1, -2))
-                centre = centre + _inner(start.signals.before[layer + 1], carried)
-                most = (np.abs(before.slopes[layer] + change.centre / 2) + change.radius / 2) * dz
-                psi = psi + np.array([_inner(shift, shift), _inner(most, most)])
-        shift = ending.output - before.output
-        if self.loss:
-            centre = centre + _inner(_shared(shift, before), changes.loss.centre) / 2
-            radius = radius + _inner(_shared(np.abs(shift), before), changes.loss.radius) / 2
-        else:
-            rise = (self.backprop.losses(ending) - self.backprop.losses(before)).sum(axis=(-2, -1))
-            centre = centre + rise - _inner(start.signals.after[-1], shift)
-        if changes.penalty:
-            centre = centre + np.vecdot(changes.penalty.centre, move) / 2
-            radius = radius + np.vecdot(changes.penalty.radius, np.abs(move)) / 2
-        return Bracket(centre, radius), psi
-
-    def _changes(self, start: Station, weights: Array, after: Pass) -> Changes:
-        before, penalty = start.forward, None
-        layers = [
-            table.slope_change(*ends) for table, *ends in zip(self.layers, before.z, after.z, strict=True)
-        ]
-        if self.loss:
-            loss = self.loss.slope_change(before.output - before.targets, after.output - after.targets)
-        else:
-            # The Hessian of cross-entropy integrates in closed form, to the change of the probabilities.
-            loss = Bracket(after.pull - before.pull, np.zeros_like(before.pull))
-        if self.penalty:
-            factor = self.objective.decay * before.count
-            penalty = Bracket(*(part * factor for part in self.penalty.slope_change(start.weights, weights)))
-        return Changes(layers, loss, penalty)
-
-
-def _inner(a: Array, b: Array) -> Array:
-    """For each step, the sum of the products over its samples and units."""
-    return np.vecdot(a.reshape(*a.shape[:-2], -1), b.reshape(*b.shape[:-2], -1))  # type: ignore[no-any-return]
-
-
-def _shared(values: Array, forward: Pass) -> Array:
-    return values if forward.shares is None else values * forward.shares
+        for i in range(0, shifts.size, WIDTH):
+            half = load(shifts, i) * (share / 2)
+            centre, radius = fma(half, load(changes, i), centre), fma(abs(half), load(radii, i), radius)
+    return Remainder(total(centre) + crossed, total(radius), total(psi), total(psi_bound))

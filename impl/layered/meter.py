@@ -1,243 +1,133 @@
-"""Measures stretches of any run: both sides of Lemmas 4.4 and 4.5, for many steps and cycles at a time.
+"""Measures stretches of any run: both sides of Lemmas 4.4 and 4.5, with their allowances for rounding."""
 
-With momentum, the lemmas are about z, and without it z is w.
-"""
-
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from backproof.impl.backprop import Backprop
 from backproof.impl.batching import Order
 from backproof.impl.case import Case
 from backproof.impl.compiled import rows as at
-from backproof.impl.layered.forms import HessianForms, Station
-from backproof.impl.layered.legs import Leg, Legs
-from backproof.impl.layered.noise import Sizes
+from backproof.impl.layered.forms import Scratch, Tables
+from backproof.impl.layered.measure import Given, Readings, Workspace, measure
+from backproof.impl.layered.noise import Sups, rounding_noise
+from backproof.impl.layered.tables import SupTable
 from backproof.impl.measuring import Measured
 from backproof.impl.precision import smallest_normal
-from backproof.impl.processes import cores
-from backproof.impl.trajectory import Stretch
+from backproof.impl.training import NO_PATH, Layered
+from backproof.impl.trajectory import Stretch, recovered
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.intervals import EPSILON
-from backproof.theory.objective import Batch
+from backproof.theory.objective import HALF_SQUARE
 
-# Steps are measured in legs of about this many weights and units' values, which stay in the cache.
-_LEG = 1 << 18
-# Threads pay where a step has this many multiplications for each layer, since NumPy then frees them for long.
-_THREADED_STEP, _MOST_THREADS, _THREADED_CYCLES = 300_000, 4, 16
-
-
-class PerStep(NamedTuple):
-    """What is measured of each step k, as arrays of cycles × steps."""
-
-    moved: Array  # ‖z_k − z_0‖
-    reach: Array  # ‖w_{k−1} − z_0‖
-    weights: Array  # the larger of ‖w_{k−1}‖ and ‖w_k‖
-    gradient: Array  # ‖∇e_k(z_0)‖
-    rho: Array
-    rho_bound: Array
-    centre: Array  # of this step's part of δ
-    radius: Array
-    form_size: Array  # of the terms that `centre` sums
-    psi_square: Array
-    psi_bound_square: Array
-    z_error: Array
+# A smoothed L1 penalty bends within a thousandth of 0, so its table needs far narrower cells there.
+_ZOOM, _PENALTY_ZOOM = 4.0, 4096.0
+# One call of the compiled code takes steps with this many weights in all. That bounds the copy of another
+# trainer's path, and the wait after Ctrl-C.
+_WEIGHTS_PER_CALL = 1 << 20
 
 
 class LayeredMeter:
-    """`bits` and `smooth` are as for the tables of sups. It takes up to `most_cycles` in one stretch."""
+    """It holds scratch space, so each thread needs its own. `bits` and `smooth` are as for `cells`."""
 
     columns = at.column(at.DELTA_OFF_CENTRE + 1, 0)
     full_cycles = 0
 
     def __init__(self, case: Case, bits: int, *, smooth: bool = True) -> None:
-        objective = case.objective
-        _keep_freed_memory()
-        self.case, self.backprop = case, Backprop(objective)
-        self.forms = HessianForms(self.backprop, bits, smooth)
+        objective, self.case, self._trainer = case.objective, case, Layered(case)
         self._batch = case.batching.size or objective.samples
-        self._length = max(_LEG // (objective.size + self._batch * sum(objective.widths[1:])), 1)
-        self._together = max(self._length // case.steps, 1)
-        heavy = self._batch * objective.size > _THREADED_STEP * len(objective.activations)
-        self._threads = min(cores(), _MOST_THREADS) if heavy and self._together == 1 else 1
-        self.most_cycles = _THREADED_CYCLES if self._threads > 1 else self._together
-        self._last: tuple[Array, Array, Array] | None = None
+        self._longest_input = np.einsum("jq,jq->j", objective.inputs, objective.inputs).max()
+        g, f, loss = (
+            SupTable(formula, bits, smooth, _ZOOM)
+            for formula in (objective.g, objective.f, objective.loss.formula or HALF_SQUARE)
+        )
+        penalty = (
+            SupTable(objective.penalty_shape, bits, smooth, _PENALTY_ZOOM) if objective.penalty else loss
+        )
+        self._sups, layout, batching = Sups(g, f, loss, penalty), self._trainer.layout, case.batching
+        visited = objective.samples if batching.given is None else batching.given.shape[1]
+        uneven = visited != objective.samples or (batching.mean and visited % self._batch)
+        everything = np.arange(0 if uneven and batching.order != Order.RANDOM else objective.samples)
+        scratch = Scratch(*(layout.of_units() for _ in Scratch._fields))
+        fixed = self._trainer.own, layout.station(), scratch, everything, np.zeros(1, np.int64)
+        self._work = Workspace._make(
+            [*fixed, *(layout.of_weights() for _ in Workspace._fields[len(fixed) :])]
+        )
 
     @np.errstate(all="ignore")
     def measure(self, stretch: Stretch) -> Measured:
-        """Bounds do not feed back into training. So this thread trains ahead while others measure legs."""
-        rows, rest = np.full((len(stretch.rates), self.columns), np.nan), stretch
-        rows[:, at.RATE], pending = self.case.inertia.effective(stretch.rates), deque[Callable[[], None]]()
-        with _mapping(self._threads) as spread:
-            for first in range(0, len(rows), self._together):
-                part = slice(first, first + self._together)
-                paths = None if stretch.paths is None else stretch.paths[part]
-                cycles = rest._replace(rates=stretch.rates[part], orders=stretch.orders[part], paths=paths)
-                legs, table = Legs(self.case, cycles, self._length), self.case.batching.table(cycles.orders)
-                gradient, sizes = (
-                    self._survey_ends(legs, table, rows[part]),
-                    Sizes(self.forms, len(cycles.rates)),
-                )
-                measure = partial(self._measure, legs, table, gradient, rows[part, at.RATE], sizes)
-                parts = (spread if legs.kept else map)(measure, legs)
-                pending.append(partial(self._record, legs, parts, sizes, rows[part]))
-                if len(pending) > 1:
-                    pending.popleft()()
-                rest = legs.following
-            pending.pop()()
-        return Measured(rows, rest.start, rest.state)
+        objective, sups = self.case.objective, self._sups
+        if objective.penalty:
+            sups.penalty.grow(np.abs(stretch.start))
+        while True:
+            met, z_errors = self._readings(stretch)
+            reaches, radius = np.maximum(met.below, met.above), np.maximum(met.reach, met.moved).max(axis=1)
+            grown = [sups.g.grow(reaches[:, 1:-1]), sups.f.grow(reaches[:, -1])]
+            if objective.loss.formula:
+                grown.append(sups.loss.grow(reaches[:, 0]))
+            if objective.penalty:
+                grown.append(sups.penalty.grow(np.abs(met.start).max(axis=1) + radius))
+            # A range outside a table has an infinite bound, so the stretch is measured again.
+            if not any(grown):
+                self._record(met, radius, z_errors, stretch.eps + EPSILON)
+                return Measured(met.rows, *self._trainer.reached())
 
-    def _survey_ends(self, legs: Legs, table: Batch, rows: Array) -> Array:
-        """Record E and ‖∇E‖ at both ends of each cycle. Returns ∇E at the start."""
-        batching, objective, start, final = self.case.batching, self.case.objective, legs.start, legs.final
-        own_error = table.rows.size < len(start) * objective.samples or (
-            batching.mean and table.shares is not None
+    def _readings(self, stretch: Stretch) -> tuple[Readings, Array]:
+        """With them, for each step, the error in its change of z that comes of recovering the buffers."""
+        case, trainer, work, size = self.case, self._trainer, self._work, self.case.objective.size
+        cycles, layers = len(stretch.rates), len(case.objective.widths)
+        shapes = [(self.columns,), (size,), *[(case.steps,)] * 5, *[(layers,)] * 4, *[()] * 5]
+        met = Readings(*(np.zeros((cycles, *shape)) for shape in shapes))
+        met.rows[:], met.inputs[:, 0] = np.nan, self._longest_input
+        met.rows[:, at.RATE] = case.inertia.effective(stretch.rates)
+        work.surveyed[:] &= np.array_equal(work.own.weights[:size], stretch.start)
+        trainer.resume(stretch.start, stretch.state)
+        plan, tables = (
+            trainer.layout.plan(stretch.rates, stretch.orders),
+            Tables(*(s.cells for s in self._sups)),
         )
-        batch = table if own_error and batching.order != Order.RANDOM else None
-        errors, gradients = self._survey(final, batch)
-        if self.case.momentum or batch:
-            rows[:, at.ERROR], gradient = self._survey(start, batch)
-            rows[:, at.CHANGE] = self._survey(legs.end, batch, order=0)[0] - rows[:, at.ERROR]
-        else:
-            known = self._last and np.array_equal(self._last[0], start[0])
-            first = self._last[1:] if self._last and known else self._survey(start[:1], None)
-            rows[:, at.ERROR], gradient = (
-                np.append(first[0], errors[:-1]),
-                np.vstack([first[1], gradients[:-1]]),
-            )
-            rows[:, at.CHANGE], self._last = (
-                errors - rows[:, at.ERROR],
-                (final[-1], errors[-1:], gradients[-1:]),
-            )
-        rows[:, at.FINAL_ERROR], rows[:, at.FINAL_GRADIENT] = errors, _norms(gradients)
-        rows[:, at.GRADIENT] = _norms(gradient)
-        return gradient
+        errors, length = np.zeros(cycles * case.steps + 1), max(_WEIGHTS_PER_CALL // size, 1)
+        errors[0], given = stretch.buffer_error, Given(NO_PATH, NO_PATH)
+        for first in range(0, cycles * case.steps, length):
+            end = min(first + length, cycles * case.steps)
+            if stretch.paths is not None:
+                path = np.ascontiguousarray(stretch.paths.reshape(-1, size)[first:end], np.float64)
+                given = Given(path, NO_PATH)
+                if case.momentum:
+                    path = np.vstack([work.own.weights[:size], path])
+                    rates = stretch.rates[np.arange(first, end) // case.steps]
+                    buffers, errors[first + 1 : end + 1] = recovered(
+                        case.inertia, path, rates, stretch.eps, work.own.buffer[:size], errors[first]
+                    )
+                    given = given._replace(buffers=buffers)
+            measure(trainer.net, tables, work, plan, given, case.inertia.lag, first, end, met)
+        lag = met.rows[:, at.RATE, None] * case.inertia.lag
+        return met, lag * (errors[:-1] + errors[1:]).reshape(cycles, -1) * size**0.5
 
-    def _survey(self, points: Array, table: Batch | None, order: int = 1) -> tuple[Array, Array]:
-        """E and, at order 1, ∇E at each point. With a table, E is that of the cycle's own batches."""
-        backprop, error, gradient = self.backprop, np.zeros(len(points)), np.zeros_like(points)
-        total = table.rows[0].size if table else self.case.objective.samples
-        length = max(_LEG // (len(points) * sum(self.case.objective.widths[1:])), 1)
-        for first in range(0, total, length):
-            part: Any = slice(first, first + length)
-            shares = (
-                None
-                if not table or table.shares is None
-                else table.shares.reshape(len(points), -1, 1)[:, part]
-            )
-            rows = table.rows.reshape(len(points), -1)[:, part] if table else part
-            forward = backprop.forward(points, rows, shares, order=order)
-            error += backprop.error(points, forward)
-            if order:
-                gradient += backprop.with_penalty(backprop.loss_gradient(forward), points, forward.count)
-        return error, gradient
-
-    @np.errstate(all="ignore")
-    def _measure(
-        self, legs: Legs, table: Batch, total: Array, rates: Array, sizes: Sizes, leg: Leg
-    ) -> PerStep:
-        backprop, rates = self.backprop, rates[:, None]
-        batch = table.rows[:, leg.steps], None if table.shares is None else table.shares[:, leg.steps]
-        start, end, total = legs.start[:, None], legs.end[:, None], total[:, None]
-
-        def station(weights: Array) -> Station:
-            forward = backprop.forward(weights, *batch)
-            sizes.include(forward, signals := backprop.backward(forward))
-            return Station(weights, forward, signals)
-
-        origin, moved = station(start), station(leg.weights[:, :-1])
-        gradients = backprop.with_penalty(backprop.loss_gradient(*origin[1:]), start, origin.forward.count)
-        rho = np.diff(leg.z, axis=1)
-        rho += gradients * rates[..., None]
-        along_total, along_rho = self.forms.gradient_changes(origin, moved, [total, rho])
-        sizes.include(ending := backprop.forward(end, *batch))
-        closing, psi = self.forms.remainder(origin, end, ending)
-
-        lengths = _norms(leg.weights)
-        size, pulled = _norms(rho), np.vecdot(total, gradients)
-        rho_bound = (np.abs(along_rho.centre - np.vecdot(rho, gradients)) + along_rho.radius) * rates
-        return PerStep(
-            _norms(leg.z[:, 1:] - start),
-            _norms(moved.weights - start),
-            np.maximum(lengths[:, :-1], lengths[:, 1:]),
-            _norms(gradients),
-            size,
-            np.where(size > at.UNDERFLOW, rho_bound / size, 0),
-            closing.centre - rates * (along_total.centre - pulled),
-            closing.radius + rates * along_total.radius,
-            np.abs(closing.centre) + rates * np.abs(pulled),
-            psi[0],
-            psi[1],
-            leg.z_error[:, :-1] + leg.z_error[:, 1:],
-        )
-
-    def _record(self, legs: Legs, parts: Iterable[PerStep], sizes: Sizes, rows: Array) -> None:
-        steps = PerStep(*(np.concatenate(column, axis=1) for column in zip(*parts, strict=True)))
-        noise = sizes.noise(legs.start, np.maximum(steps.reach, steps.moved).max(axis=1), self._batch)
-        rate, N, eps = rows[:, at.RATE], rows[:, at.GRADIENT], legs.stretch.eps + EPSILON
-        samples, rows[:, at.WEIGHTS] = self.case.steps * self._batch, steps.weights.max(axis=1)
-        travel = steps.moved.max(axis=1) + steps.reach.max(axis=1)
+    def _record(self, met: Readings, radius: Array, z_errors: Array, eps: float) -> None:
+        noise, rows = rounding_noise(self.case.objective, self._sups, met, radius, self._batch), met.rows
+        rate, N, samples = rows[:, at.RATE], rows[:, at.GRADIENT], self.case.steps * self._batch
+        travel = met.moved.max(axis=1) + met.reach.max(axis=1)
         # The momentum buffer is about as long as a step, and each of its roundings lasts for 1/(1 − μ) steps.
         storing = 2 * eps * (rows[:, at.WEIGHTS] + 4 * travel / (1 - self.case.momentum))
         storing += at.UNDERFLOW + smallest_normal(eps) * self.case.objective.size
-        slip = (storing + rate * (eps + 2 * EPSILON) * noise.gradient * self._batch)[:, None] + steps.z_error
+        slip = (storing + rate * (eps + 2 * EPSILON) * noise.gradient * self._batch)[:, None] + z_errors
         drift = slip.cumsum(axis=1)
         rows[:, at.STEP_NOISE], rows[:, at.DRIFT] = slip.max(axis=1), drift[:, -1]
         rows[:, at.PSI_NOISE] = 2 * EPSILON * noise.hidden + noise.sensitivity * drift[:, -1]
-        reach = (rate[:, None] * steps.gradient + steps.rho_bound).cumsum(axis=1)
-        _record_tightest(rows, at.LOCAL_MOVE, steps.moved, reach, 2 * drift)
-        _record_tightest(rows, at.LOCAL_RHO, steps.rho, steps.rho_bound, slip)
-        psi = np.sqrt([steps.psi_square.sum(axis=1), steps.psi_bound_square.sum(axis=1)])
-        _record(
-            rows,
-            at.LOCAL_PSI,
-            psi[0],
-            psi[1],
-            4 * EPSILON * samples**0.5 * (noise.hidden + psi[1]) + at.UNDERFLOW,
-        )
+        reach = (rate[:, None] * met.gradient + met.rho_bound).cumsum(axis=1)
+        _record_tightest(rows, at.LOCAL_MOVE, met.moved, reach, 2 * drift)
+        _record_tightest(rows, at.LOCAL_RHO, met.rho, met.rho_bound, slip)
+        psi, psi_bound = np.sqrt(met.psi_square), np.sqrt(met.psi_bound_square)
+        psi_noise = 4 * EPSILON * samples**0.5 * (noise.hidden + psi_bound) + at.UNDERFLOW
+        _record(rows, at.LOCAL_PSI, psi, psi_bound, psi_noise)
 
         summed = EPSILON * samples
-        terms = np.abs(rows[:, at.ERROR]) + np.abs(rows[:, at.CHANGE]) + steps.form_size.sum(axis=1)
+        terms = np.abs(rows[:, at.ERROR]) + np.abs(rows[:, at.CHANGE]) + met.form_size
         blur, delta = summed * noise.gradient + at.UNDERFLOW, rows[:, at.CHANGE] + rate * N * N
-        allowance = (N + blur) * (drift[:, -1] + 4 * rate * blur) + 2 * blur * steps.moved[:, -1]
+        allowance = (N + blur) * (drift[:, -1] + 4 * rate * blur) + 2 * blur * met.moved[:, -1]
         allowance += 4 * (summed * noise.error + EPSILON * samples**0.5 * terms)
-        centre, radius = steps.centre.sum(axis=1), steps.radius.sum(axis=1)
-        _record(rows, at.LOCAL_DELTA, np.abs(delta), np.abs(centre) + radius, allowance)
-        _record(rows, at.DELTA_OFF_CENTRE, np.abs(delta - centre), radius, allowance)
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc hands large arrays back to the system as they are freed, and faulting them in again for each leg
-    takes a third of the time. Once it has seen a block freed, it keeps all that are smaller, up to 32 MB."""
-    np.empty(31 << 20, np.uint8)
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-@contextmanager
-def _mapping(threads: int) -> Iterator[Callable[..., Iterable[PerStep]]]:
-    """`map`, on this many threads. BLAS is kept to one, as its own would only compete with them."""
-    if threads == 1:
-        yield map
-        return
-    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
-        yield pool.map
-
-
-def _norms(vectors: Array) -> Array:
-    return np.sqrt(np.vecdot(vectors, vectors))  # type: ignore[no-any-return]
+        _record(rows, at.LOCAL_DELTA, np.abs(delta), np.abs(met.centre) + met.radius, allowance)
+        _record(rows, at.DELTA_OFF_CENTRE, np.abs(delta - met.centre), met.radius, allowance)
 
 
 def _record(

@@ -4,14 +4,14 @@ This is running error analysis on norms, to first order. A sum of n terms is cha
 the errors of its terms accumulate like a random walk.
 """
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
 
-from backproof.impl.backprop import Pass, Signals
-from backproof.impl.layered.forms import HessianForms, SupTable
+from backproof.impl.layered.measure import Readings
+from backproof.impl.layered.tables import SupTable
 from backproof.theory.formulas.arithmetic import Array
+from backproof.theory.objective import Objective
 
 # Each squaring takes a Frobenius norm nearer to the spectral one: after two, to within n^⅛.
 _SQUARINGS = 2
@@ -29,86 +29,56 @@ class Noise(NamedTuple):
     sensitivity: Array
 
 
-class RangeSups(NamedTuple):
-    """Of |g|, |g′| and |g″| on a range, and of the rounding error of g and g′ there in units of ε."""
+class Sups(NamedTuple):
+    """A table for each formula in E."""
 
-    value: Array
-    slope: Array
-    bend: Array
-    noise: Array
+    g: SupTable
+    f: SupTable
+    loss: SupTable
+    penalty: SupTable
 
 
-class Sizes:
-    """For each of some cycles, the largest sizes that its passes have met so far."""
+def rounding_noise(objective: Objective, tables: Sups, met: Readings, radius: Array, batch: int) -> Noise:
+    """For weights within `radius` of each cycle's start, and sums over batches of this size."""
+    inputs, after, widths = np.sqrt(met.inputs.T), np.sqrt(met.signals.T[1:]), objective.widths
+    blocks, nothing = objective.blocks(met.start), np.zeros(len(radius))
+    frobenius = [np.linalg.norm(block, axis=(1, 2)) + radius for block in blocks]
+    spectral = [frobenius[0], *(_spectral_norm(block) + radius for block in blocks[1:])]
+    layers = [tables.g] * len(objective.hidden) + [tables.f]
+    sups = [table.over(*ends) for table, *ends in zip(layers, met.below.T[1:], met.above.T[1:], strict=True)]
+    value_errors, z_errors, moves = [nothing], [], [nothing]
+    for layer, own in enumerate(sups):
+        summing = _roundings(widths[layer]) * frobenius[layer] * inputs[layer]
+        z_errors.append(spectral[layer] * value_errors[-1] + summing)
+        value_errors.append(own.slope * z_errors[-1] + widths[layer + 1] ** 0.5 * own.noise)
+        moves.append(own.slope * (spectral[layer] * moves[-1] + inputs[layer]))
 
-    def __init__(self, forms: HessianForms, cycles: int) -> None:
-        self.forms, self._lock, layers = forms, threading.Lock(), len(forms.layers)
-        # Squared norms of a sample's inputs to each layer, and of its ∂e/∂g(z).
-        self.inputs, self.signals = np.zeros((2, layers, cycles))
-        # The range of each layer's z, and then of the residuals.
-        self.low, self.high = np.full((layers + 1, cycles), np.inf), np.full((layers + 1, cycles), -np.inf)
-
-    def include(self, forward: Pass, signals: Signals | None = None) -> None:
-        """Any thread may call it."""
-        squares = [
-            [np.einsum("mkbi,mkbi->mkb", array, array).max(axis=(1, 2)) for array in arrays]
-            for arrays in (forward.inputs, signals.after if signals else ())
-        ]
-        values = [*forward.z, forward.output - forward.targets]
-        low, high = ([end(z, axis=(1, 2, 3)) for z in values] for end in (np.min, np.max))
-        with self._lock:
-            self.inputs, self.signals = (
-                np.maximum(self.inputs, squares[0]),
-                np.maximum(self.signals, squares[1] or 0),
-            )
-            self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
-
-    def noise(self, start: Array, radius: Array, batch: int) -> Noise:
-        """For weights within `radius` of `start`, and sums over batches of this size."""
-        objective, inputs, after = self.forms.objective, np.sqrt(self.inputs), np.sqrt(self.signals)
-        blocks, widths = objective.blocks(start), objective.widths
-        frobenius = [np.linalg.norm(block, axis=(1, 2)) + radius for block in blocks]
-        spectral = [frobenius[0], *(_spectral_norm(block) + radius for block in blocks[1:])]
-        sups = [_sups(*each) for each in zip(self.forms.layers, self.low, self.high, strict=False)]
-        value_errors, z_errors, moves = [np.zeros(len(start))], [], [np.zeros(len(start))]
-        for layer, own in enumerate(sups):
-            summing = _roundings(widths[layer]) * frobenius[layer] * inputs[layer]
-            z_errors.append(spectral[layer] * value_errors[-1] + summing)
-            value_errors.append(own.slope * z_errors[-1] + widths[layer + 1] ** 0.5 * own.noise)
-            moves.append(own.slope * (spectral[layer] * moves[-1] + inputs[layer]))
-
-        outputs = widths[-1] ** 0.5
-        residual = value_errors[-1] + outputs * (sups[-1].value + np.abs(objective.targets).max())
-        if self.forms.loss:
-            own = _sups(self.forms.loss, self.low[-1], self.high[-1])
-            signal = own.bend * residual + outputs * own.noise
-            error = after[-1] * residual + widths[-1] * (own.noise + own.value)
-        else:
-            own_error = 4 * sups[-1].value + 16 + widths[-1]
-            signal, error = residual + own_error, after[-1] * residual + own_error
-        gradient = np.zeros(len(start))
-        for layer, own in reversed(list(enumerate(sups))):
-            size = own.slope * after[layer]
-            signal = own.slope * signal + after[layer] * (own.bend * z_errors[layer] + own.noise)
-            gradient += (signal + _roundings(batch) * size) * inputs[layer] + size * value_errors[layer]
-            signal = spectral[layer] * signal + _roundings(widths[layer + 1]) * frobenius[layer] * size
-        if self.forms.penalty:
-            reach = np.abs(start).max(axis=1) + radius
-            own = _sups(self.forms.penalty, -reach, reach)
-            each = own.noise + _roundings(batch) * (own.value + own.slope)
-            gradient += objective.penalty * objective.size**0.5 * (each + own.bend * reach)
-            error = error + objective.penalty * objective.size * each
-        return Noise(gradient, error, np.sum(value_errors[:-1], axis=0), np.sum(moves[:-1], axis=0))
+    outputs = widths[-1] ** 0.5
+    residual = value_errors[-1] + outputs * (sups[-1].value + np.abs(objective.targets).max())
+    if objective.loss.formula:
+        own = tables.loss.over(met.below[:, 0], met.above[:, 0])
+        signal = own.bend * residual + outputs * own.noise
+        error = after[-1] * residual + widths[-1] * (own.noise + own.value)
+    else:
+        own_error = 4 * sups[-1].value + 16 + widths[-1]
+        signal, error = residual + own_error, after[-1] * residual + own_error
+    gradient = nothing
+    for layer, own in reversed(list(enumerate(sups))):
+        size = own.slope * after[layer]
+        signal = own.slope * signal + after[layer] * (own.bend * z_errors[layer] + own.noise)
+        gradient = gradient + (signal + _roundings(batch) * size) * inputs[layer] + size * value_errors[layer]
+        signal = spectral[layer] * signal + _roundings(widths[layer + 1]) * frobenius[layer] * size
+    if objective.penalty:
+        reach = np.abs(met.start).max(axis=1) + radius
+        own = tables.penalty.over(reach, reach)
+        each = own.noise + _roundings(batch) * (own.value + own.slope)
+        gradient = gradient + objective.penalty * objective.size**0.5 * (each + own.bend * reach)
+        error = error + objective.penalty * objective.size * each
+    return Noise(gradient, error, np.sum(value_errors[:-1], axis=0), np.sum(moves[:-1], axis=0))
 
 
 def _roundings(terms: int) -> float:
     return float(terms**0.5 / 2 + 2)
-
-
-def _sups(table: SupTable, lows: Array, highs: Array) -> RangeSups:
-    cells = table.covering(np.maximum(-lows, highs))
-    value, slope, up, down = np.array([cells.over(*ends) for ends in zip(lows, highs, strict=True)]).T
-    return RangeSups(value, slope, np.maximum(up, down), cells.noise * (cells.scale + value + slope))
 
 
 def _spectral_norm(blocks: Array) -> Array:

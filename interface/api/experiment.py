@@ -129,8 +129,7 @@ def build_case(data: TrainingSet, settings: Settings, rule: Rule = sgd) -> tuple
         rule=rule,
     )
     _check_size(case)
-    if case.is_papers:
-        compile_loop()
+    compile_loop(papers=case.is_papers, layered=not case.is_papers)
     cycles = (
         default_cycles(case) if settings.cycles is None else whole("cycles", settings.cycles, 1, MAX_CYCLES)
     )

@@ -72,7 +72,7 @@ def _case(
         raise InputError(
             f"{subject} {has} `supports`, so it yields {yields}, and {path} is a case of the other kind."
         )
-    compile_loop()
+    compile_loop(papers=stored.case.is_papers, layered=not stored.case.is_papers)
 
     def examined(trainer: Trainer | None) -> list[Finding]:
         return examine(stored.case, subject, trainer, trajectory, confirm=True, effort=THOROUGH).findings

@@ -10,7 +10,6 @@ import pytest
 from support import IRIS, IRIS_FLAGS
 
 import backproof
-from backproof.impl.compiled import compiler
 
 QUICK = ["--hidden", "2", "--cycles", "20"]
 
@@ -116,11 +115,3 @@ def test_two_runs_at_once_in_an_ascii_locale(tmp_path):
     assert all(b"Nothing is refuted" in run.communicate()[0] and run.returncode == 0 for run in runs)
     assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
     assert (tmp_path / "report.html").read_text(encoding="utf-8").rstrip().endswith("</html>")
-
-
-def test_the_kernel_compiles_with_nowhere_to_cache(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setattr(compiler.numba.config, "CACHE_DIR", str(tmp_path / "file" / "cache"))
-    monkeypatch.setattr(compiler, "_cache_folder", compiler._cache_folder.__wrapped__)
-    assert compiler.entry(lambda x: x + 1)(1) == 2
-    assert not compiler.is_cached()

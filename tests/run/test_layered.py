@@ -7,6 +7,7 @@ import pytest
 from support import deep_case, refuted, small_case, verdicts
 
 from backproof.checks.run import inequalities
+from backproof.checks.run import sweep as sweeping
 from backproof.checks.run.effort import BRISK, THOROUGH
 from backproof.checks.run.gradient import gradient_finding
 from backproof.checks.run.precision import precision_finding
@@ -18,12 +19,12 @@ from backproof.impl.backprop import Backprop
 from backproof.impl.compiled import rows as at
 from backproof.impl.cycle import Cycle, one_cycle
 from backproof.impl.faults import FAULTS
-from backproof.impl.layered import forms, legs, meter
+from backproof.impl.layered import layout, meter, tables
 from backproof.impl.measuring import CompiledMeter
 from backproof.impl.trainers import record, reference
-from backproof.impl.training import OnArrays, paths
+from backproof.impl.training import Layered, OnArrays, paths
 from backproof.impl.trajectory import Stretch
-from backproof.theory.formulas.arithmetic import mpmath_numbers
+from backproof.theory.formulas.arithmetic import FLOAT64, mpmath_numbers
 
 LOCAL, EXACT = {"lemma-4.4.local", "lemma-4.5.local"}, {"lemma-4.4.exact", "lemma-4.5.exact"}
 HUBER, SMOOTH_L1 = {"loss": "huber", "f": "softplus"}, {"penalty": "0.01*sqrt(w**2 + 1e-4)"}
@@ -69,6 +70,56 @@ def test_the_trainer_is_pytorchs_sgd(kind):
     np.testing.assert_allclose([*paths(case)][-1][-1], weights.detach(), rtol=0, atol=1e-13)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_the_compiled_trainer_and_meter_agree_with_arrays_on_any_shape(seed, monkeypatch):
+    """Widths fall on both sides of whole lanes, and batches on both sides of what a pass takes at a time."""
+    random = np.random.default_rng(seed)
+    monkeypatch.setattr(layout, "_MOST_UNITS", int(random.choice([60, 200, 10**6])))
+    case = deep_case(**[*KINDS.values()][seed % len(KINDS)], cycles=3, rate=0.003)
+    samples, (inputs, outputs, *hidden) = (
+        int(random.integers(1, 40)),
+        random.integers(1, 10, 3 + seed % 4).tolist(),
+    )
+    biases = (random.random(3) < 0.6).tolist()
+    objective = replace(
+        case.objective,
+        inputs=np.c_[random.normal(size=(samples, inputs)), np.ones((samples, int(biases[0])))],
+        targets=np.eye(outputs)[random.integers(outputs, size=samples)],
+        hidden=tuple(hidden),
+        hidden_bias=biases[0],
+        output_bias=biases[1],
+        penalize_biases=biases[2],
+    )
+    batching = replace(case.batching, size=int(random.integers(1, samples + 1)), mean=seed % 3 == 0)
+    case = replace(case, objective=objective, start=random.normal(size=objective.size) / 2, batching=batching)
+    plan, stretch = (case.start, case.rates, case.orders), Stretch(0, case.start, case.rates, case.orders, {})
+    np.testing.assert_allclose(Layered(case).path(*plan), OnArrays(case).path(*plan), rtol=0, atol=1e-13)
+    np.testing.assert_allclose(
+        Layered(case).gradient(plan[0]), Backprop(objective).gradient(plan[0]), atol=1e-12
+    )
+    row = meter.LayeredMeter(case, 8).measure(stretch).rows[2]
+    cycle = Cycle(case, 2, case.orders[2], one_cycle(case, stretch, 2), FLOAT64)
+    expected = (
+        cycle.E(cycle.z[0]),
+        cycle.E(cycle.end),
+        np.linalg.norm(cycle.gradient(cycle.end)),
+        abs(cycle.delta),
+    )
+    found = *row[[at.ERROR, at.FINAL_ERROR, at.FINAL_GRADIENT]], sides(row, at.LOCAL_DELTA)[0]
+    assert found == pytest.approx(expected, rel=1e-9, abs=1e-11)
+    for place in (at.LOCAL_MOVE, at.LOCAL_PSI, at.LOCAL_RHO, at.LOCAL_DELTA, at.DELTA_OFF_CENTRE):
+        observed, bound, allowance, _ = sides(row, place)
+        assert observed <= bound + allowance < np.inf
+
+
+def test_a_range_outside_a_table_extends_it():
+    case = deep_case(loss="huber", g="softplus", penalty="0.01*sqrt(w**2 + 1e-4)", rate=1e-9, cycles=1)
+    row = (
+        meter.LayeredMeter(case, 6).measure(Stretch(0, case.start * 50, case.rates, case.orders, {})).rows[0]
+    )
+    assert np.isfinite(row[at.column(at.LOCAL_MOVE, 0) :]).all()
+
+
 @pytest.mark.parametrize("rate", [1e-4, 0.03])
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_enclosures_hold_what_mpmath_finds(kind, rate):
@@ -110,14 +161,14 @@ def test_the_papers_run_gets_the_same_sides_on_arrays():
     assert sides(layered, at.LOCAL_DELTA)[0] == pytest.approx(sides(compiled, at.LOCAL_DELTA)[0])
 
 
-@pytest.mark.parametrize("kind", ["nesterov", "elu"])
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("trainer", [None, reference])
 def test_a_run_that_is_measured_in_small_parts_and_threads_gets_the_same_rows(kind, trainer, monkeypatch):
     whole = rows_of(case := deep_case(**KINDS[kind], cycles=100), trainer)
-    monkeypatch.setattr(meter, "_LEG", 1)
-    monkeypatch.setattr(legs, "_KEPT", 1)
-    monkeypatch.setattr(meter, "_THREADED_STEP", 1)
-    monkeypatch.setattr(meter, "cores", lambda: 2)
+    monkeypatch.setattr(layout, "_MOST_UNITS", 1)
+    monkeypatch.setattr(meter, "_WEIGHTS_PER_CALL", 1)
+    monkeypatch.setattr(sweeping, "_STRETCH_WORK", 1)
+    monkeypatch.setattr(sweeping, "cores", lambda: 2)
     columns = [*range(at.STEP_NOISE), *(at.column(at.LOCAL_DELTA, side) for side in (at.OBSERVED, at.BOUND))]
     np.testing.assert_allclose(rows_of(case, trainer)[:, columns], whole[:, columns], rtol=1e-7)
 
@@ -157,7 +208,7 @@ def without_curvature(true):
 @pytest.mark.parametrize("trainer", [None, reference])
 @pytest.mark.parametrize("case", [STEEP, deep_case()], ids=["papers", "deep"])
 def test_a_meter_that_lacks_its_second_derivatives_is_doubted_and_refutes_nothing(case, trainer, monkeypatch):
-    for module in (measuring, forms):
+    for module in (measuring, tables):
         monkeypatch.setattr(module, "cells", without_curvature(module.cells))
     findings = check(case, trainer).findings
     assert [f for f in findings if f.suspect and f.unanswered]
@@ -172,7 +223,7 @@ def test_nor_does_a_second_bound_that_is_too_small_even_together_with_the_first(
         inequalities, "_norms", lambda vectors: np.linalg.norm(vectors.astype(float), axis=-1)
     )
     assert not [f for f in check(case).findings if f.failed or f.suspect]
-    for module in (measuring, forms):
+    for module in (measuring, tables):
         monkeypatch.setattr(module, "cells", without_curvature(module.cells))
     assert not refuted(check(case).findings)
 
@@ -191,7 +242,7 @@ def test_a_fault_in_the_hand_written_loss_or_penalty(kind, method, wrong, monkey
     assert gradient_finding(replace(run, effort=replace(BRISK, gradient_work=1e5))).verdict == "refuted"
 
 
-def test_a_trainer_on_arrays_that_loses_digits(monkeypatch):
+def test_a_compiled_trainer_that_loses_digits(monkeypatch):
     run = check(deep_case()).run
-    monkeypatch.setattr(OnArrays, "path", lambda *arguments, true=OnArrays.path: true(*arguments).round(10))
+    monkeypatch.setattr(Layered, "path", lambda *arguments, true=Layered.path: true(*arguments).round(10))
     assert precision_finding(run).verdict == "refuted"

@@ -1,0 +1,154 @@
+"""From Python functions to one file of machine code, through numba and then LLVM.
+
+Left to itself, numba optimises and assembles each function, and does so again inside each caller. Here it
+only translates them, with the few of its passes that such plain code needs, and LLVM sees the whole once.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba import types
+from numba.core import compiler, typed_passes, untyped_passes
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import PassManager
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
+
+from backproof.impl.compiled.llvm import WORD
+from backproof.impl.compiled.memory import BlockType, read_field
+
+# The name under which each file of machine code offers its function, which takes the address of a block.
+SYMBOL = "backproof_entry"
+
+_PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    untyped_passes.IRProcessing,
+    untyped_passes.GenericRewrites,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.IRLegalization,
+    typed_passes.NativeLowering,
+    typed_passes.NoPythonBackend,
+)
+
+
+class _Translation(JITCodeLibrary):  # type: ignore[misc]
+    """One function as LLVM's text, and the libraries of the functions that it calls."""
+
+    def __init__(self, codegen: Any, name: str) -> None:
+        super().__init__(codegen, name)
+        self.text, self.callees = "", list[Any]()
+
+    def add_ir_module(self, module: Any) -> None:
+        self.text = str(module)
+
+    def add_linking_library(self, library: Any) -> None:
+        # Our code allocates nothing, so it has no use for numba's runtime.
+        if library is not rtsys.library:
+            self.callees.append(library)
+
+    def get_llvm_str(self) -> str:
+        return self.text
+
+
+class _Translator(compiler.CompilerBase):  # type: ignore[misc]
+    def define_pipelines(self) -> list[Any]:
+        state, passes = self.state, PassManager("backproof")
+        state.library = _Translation(state.targetctx.codegen(), state.func_id.func_qualname)
+        for each in _PASSES:
+            passes.add_pass(each)
+        passes.finalize()
+        return [passes]
+
+
+@cache
+def _translated(function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool) -> Any:
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.error_model, flags.forceinline = "numpy", inline
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    return compiler.compile_extra(*contexts, function, arguments, None, flags, {}, pipeline_class=_Translator)
+
+
+def _call(context: Any, builder: Any, translated: Any, values: Any) -> Any:
+    """Our code raises nothing, so the status is not read."""
+    return context.call_internal_no_propagate(builder, translated.fndesc, translated.signature, values)[1]
+
+
+def make_callable(function: Callable[..., Any], *, inline: bool) -> None:
+    """Let compiled code call the function. It is translated once for each set of argument types."""
+
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        key = function
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            return _translated(function, tuple(map(types.unliteral, arguments)), inline).signature
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        translated = _translated(function, signature.args, inline)
+        context.add_linking_libs([translated.library])
+        return _call(context, builder, translated, values)
+
+    infer_global(function, types.Function(Typing))
+    lower_builtin(function, types.VarArg(types.Any))(emit)
+
+
+def machine_code(function: Callable[..., None], arguments: BlockType) -> bytes:
+    """An object file for this processor, with the function as `SYMBOL`."""
+    with global_compiler_lock, _jit_enabled():
+        context, translated = (
+            cpu_target.target_context,
+            _translated(function, (*arguments.fields.values(),), True),
+        )
+        front = context.create_module("entry")
+        entry = ir.Function(front, ir.FunctionType(ir.VoidType(), [WORD.as_pointer()]), SYMBOL)
+        # The whole block may be read at any time, which lets LLVM read a field once, ahead of a loop.
+        entry.args[0].attributes.dereferenceable, entry.args[0].attributes.align = (
+            8 * len(arguments.format),
+            8,
+        )
+        builder = ir.IRBuilder(entry.append_basic_block())
+        values = [read_field(context, builder, arguments, entry.args[0], name) for name in arguments.fields]
+        _call(context, builder, translated, values)
+        builder.ret_void()
+        module = binding.parse_assembly(str(front))
+        for library in dict.fromkeys(_with_callees(translated.library)):
+            module.link_in(binding.parse_assembly(library.get_llvm_str()))
+        return _assembled(module, context.codegen()._tm)
+
+
+def _with_callees(library: Any) -> Iterator[Any]:
+    yield library
+    for callee in dict.fromkeys(getattr(library, "callees", ())):
+        yield from _with_callees(callee)
+
+
+def _assembled(module: Any, processor: Any) -> bytes:
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != SYMBOL:
+            symbol.linkage = "internal"
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    # Our loops are written on vectors already.
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    passes = binding.create_pass_builder(processor, options)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(processor.emit_object(module))
+
+
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Our vector type exists only in machine code, so NUMBA_DISABLE_JIT applies to the user's code alone."""
+    users, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = users
