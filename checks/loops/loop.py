@@ -58,6 +58,8 @@ class Loop:
         self._places.append((self.steps, self.epochs.epoch, self.sample))
         if rates:
             self.rates.step(self.steps, rates, self.epochs)
+        else:
+            self.rate.unseen = self.rate.unseen or "The optimizer has no rate that backproof can read."
         if self.epochs.ending:
             self.note("last of an epoch")
         if self.epochs.ended:
@@ -141,7 +143,7 @@ class Loop:
             ),
         ]
         order = self.order.finding(subject, self.epochs.summary(), required=False)
-        rate = self.rate.finding(subject, self.rates.summary(), required=bool(self.rate.doubt))
+        rate = self.rates.finding(subject)
         findings = [setup, *parts, order, rate]
         # What follows from a fault that comes earlier in this list is not reported beside it.
         cause = next((finding for finding in findings if finding.failed), None)

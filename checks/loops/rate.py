@@ -1,12 +1,13 @@
 """`trainer.rate`: the optimizer's rate is the stated schedule's."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import inf, isclose
 from typing import Any
 
 import numpy as np
 
-from backproof.checks.findings import counted
+from backproof.checks.findings import Finding, Verdict, counted
 from backproof.checks.loops.ledger import Curve, Incident, Ledger
 from backproof.checks.loops.order import Epochs
 from backproof.checks.loops.stated import Stated
@@ -63,11 +64,21 @@ class RateCheck:
             )
         return self.ledger.refute(Incident(step, cause, evidence={"rate": rate, "cycle": epochs.epoch}))
 
-    def summary(self) -> str:
-        steps = counted(self.ledger.passed, "step")
-        if self.stated.schedule is None and self.stated.scheduler is None:
-            return f"The rates of {steps} are plotted. State a schedule or a scheduler to have them checked."
-        return f"The rates of {steps} are those that were stated."
+    def finding(self, subject: str) -> Finding:
+        """With no schedule stated, the claim is skipped, unless a rate is negative or not finite."""
+        ledger, steps = self.ledger, counted(self.ledger.passed, "step")
+        summary = f"The rates of {steps} are those that were stated."
+        finding = ledger.finding(subject, summary, required=bool(ledger.doubt))
+        is_stated = self.stated.schedule is not None or self.stated.scheduler is not None
+        if is_stated or ledger.fault or ledger.doubt:
+            return finding
+        seen = f"The rates of {steps} are plotted." if ledger.passed else finding.summary
+        summary = (
+            f"No schedule is stated, so there is nothing to compare the rates with. {seen} To have them "
+            'checked, give watch a formula in the epoch m, such as schedule="0.1/(1 + m)" or '
+            'schedule="0.01", or a PyTorch scheduler as scheduler=.'
+        )
+        return replace(finding, verdict=Verdict.SKIPPED, summary=summary)
 
     def _due(self, m: int) -> float:
         schedule = self.stated.schedule

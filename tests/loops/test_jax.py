@@ -52,6 +52,8 @@ def test_a_sound_step_passes():
     report = watched(stepper(optimizer), optimizer)
     assert report.headline["Implementation"] == "right on 6 steps"
     assert report["trainer.order"].holds
+    assert report["trainer.rate"].verdict == "skipped"
+    assert "inject_hyperparams" in report["trainer.rate"].summary
 
 
 def test_a_stated_rule_and_schedule_are_checked():

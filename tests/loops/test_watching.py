@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from loops.faulty_loops import in_order
 from loops.sound_loops import NOISY, SOUND
-from loops.torch_kit import F, Net, clip, made, mlp, nn, torch, train, watched
+from loops.torch_kit import F, Net, clip, handwritten, made, mlp, nn, torch, train, watched
 
 import backproof
 
@@ -31,6 +31,28 @@ def test_the_report_answers_both_questions():
     assert report.expecting({"A1": "refuted"}).exit_status == 0
     assert report.expecting({"trainer.scope": "observed"}).exit_status == 1
     assert "right on 8 steps" in report.to_html()
+
+
+def test_rates_with_no_stated_schedule_are_plotted_and_not_passed():
+    report = watched()
+    rate = report["trainer.rate"]
+    assert (rate.verdict, rate.required, report.exit_status) == ("skipped", False, 0)
+    assert "8 steps are plotted" in rate.summary
+    assert 'schedule="0.01"' in rate.summary
+    assert report.exhibits[-1].title == "Rate"
+    assert watched(stated={"schedule": "0.01"})["trainer.rate"].verdict == "observed"
+
+
+def test_a_negative_rate_is_refuted_with_no_stated_schedule():
+    report = watched(prepare=lambda s: s.optimizer.param_groups[0].update(lr=-0.01))
+    assert [finding.claim for finding in report.failures] == ["trainer.rate"]
+
+
+def test_a_rate_that_cannot_be_read_is_not_put_down_to_missing_steps():
+    rateless = handwritten(lambda p, g, *_: p.sub_(g / 10), lr=None)
+    rate = watched(optimizer=lambda m: rateless(m.parameters()), stated={"schedule": "0.1"})["trainer.rate"]
+    assert rate.verdict == "undecided"
+    assert "no rate that backproof can read" in rate.summary
 
 
 def test_the_step_sums_up_its_parts_without_a_second_failure():
