@@ -16,18 +16,19 @@ from backproof.theory.formulas.arithmetic import Array
 
 NamedArrays = Mapping[str, Array]
 
-# As shares of the gradient's size. A backward pass with float32 constants is off by about _EXACT.
+# Both are shares of the gradient's size. A correct backward pass with float32 constants is off by about
+# _EXACT, and only an error above TOLERANCE refutes.
 _EXACT = 1e-7
 TOLERANCE = 1e-5
-# With more noise than this, agreement shows nothing.
+# If the differences' noise is above this share of the gradient's size, agreement is undecided.
 _MOST_NOISE = 5e-3
-# How many times the noise an error must be, to count.
+# An error counts only if it is this many times the noise.
 _MARGIN = 10
 
 _RATIO = 4
 _STEPS = float(_RATIO) ** -np.arange(1, 16)
 _LIKELY_STEPS = _STEPS[[9, 11, 7]]
-# There are three verdicts, so by the fourth attempt one has come twice.
+# A verdict stands once two attempts give it. There are three verdicts, so four attempts are enough.
 _ATTEMPTS = 4
 _NUDGE = 1e-3
 
@@ -100,8 +101,8 @@ def compare_along(
 ) -> Agreement:
     """One tensor's gradient along one direction, at one point.
 
-    A gradient that is truly 0, as that of a bias before a normalisation, is all noise. It is observed if
-    that noise is negligible beside `whole`, the size of the other gradients.
+    Where the true gradient is 0, as for a bias before a normalisation, the differences are only noise. The
+    verdict is then `observed` if that noise is negligible beside `whole`, the size of all the gradients.
     """
 
     @cache
@@ -117,7 +118,8 @@ def compare_along(
                 return Agreement(Verdict.OBSERVED, abs(measured - claimed) / size, np.nan, claimed, measured)
         ahead, behind = (np.array([at(sign * step) for step in _STEPS]) for sign in (1, -1))
         slopes, noise = _slopes(behind, at(0.0), ahead)
-        # Steps too small to survive a cast agree with each other, and all miss the slope through it.
+        # A cast to a narrower dtype makes the function a staircase. Steps that stay on one stair agree with
+        # each other on a wrong slope, so the height of a stair counts as noise.
         best = noise.argmin()
         if (gap := abs(slopes[best] - claimed)) > _MARGIN * noise[best]:
             noise = np.maximum(noise, _nearest_jump(at, slopes[best], gap / 4) / _STEPS[1:-1])
@@ -183,7 +185,7 @@ def _judged(slopes: Array, noise: Array, claimed: float, size: float, whole: flo
 
 
 def _direction(like: Array, scale: Array | float, rng: np.random.Generator) -> Array:
-    """No entry is near 0, so that a fault in any one of them shows."""
+    """A random direction with no entry near 0, so that a fault in any one entry of the gradient shows."""
     uniform = rng.uniform(-0.5, 0.5, like.shape)
     return np.asarray(scale * (uniform + np.copysign(0.5, uniform)))
 
@@ -193,6 +195,6 @@ def _alignment(gradient: Array, direction: Array) -> float:
 
 
 def _norm(values: Array) -> float:
-    """Without overflow or underflow in the squares."""
+    """The Euclidean norm, scaled so that the squares neither overflow nor underflow."""
     largest = float(np.abs(values).max(initial=0))
     return largest * float(np.linalg.norm(values / largest)) if 0 < largest < np.inf else largest

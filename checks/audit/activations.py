@@ -21,7 +21,7 @@ _LABELS = ("sup |g|", "sup |g′|", "Lip g′")
 
 
 class _Theorem(NamedTuple):
-    """What a result asks of g on all of ℝ, beyond (A1): as keys of the evidence, and in words."""
+    """A published result's conditions on g beyond (A1): `needs` as evidence keys, and `asks` in words."""
 
     title: str
     label: str
@@ -71,7 +71,7 @@ def _on_line(evidence: Mapping[str, Any], order: int) -> str:
 
 
 def details(finding: Finding) -> list[Table]:
-    """The constants and the theorems, for one formula that meets (A1)."""
+    """Tables of the constants and of the theorems that apply, if the formula meets (A1)."""
     evidence = finding.evidence
     if "on_line" not in evidence:
         return []
@@ -109,7 +109,7 @@ def details(finding: Finding) -> list[Table]:
 
 
 def comparison(findings: Sequence[Finding], on: tuple[float, float]) -> Table:
-    """A row for each finding on (A1)."""
+    """A table that sets several formulas side by side, from their findings on (A1)."""
     rows = []
     for finding in findings:
         evidence = finding.evidence

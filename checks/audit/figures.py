@@ -23,7 +23,7 @@ _MOST_MARKS = 6
 
 
 def rounded_up(value: float, digits: int = 6, rounding: str = ROUND_CEILING) -> str:
-    """An upper bound stays one when it is shortened."""
+    """The value as text with `digits` digits, rounded up so that an upper bound is still an upper bound."""
     if not math.isfinite(value):
         return "∞"
     shortened = Context(prec=digits, rounding=rounding).plus(Decimal(value))
@@ -59,7 +59,7 @@ def curves(
 
 
 def _grid(low: float, high: float, defects: list[float], peaks: Sequence[float]) -> Array:
-    """Evenly spaced, and finer where a narrow feature could hide between two points."""
+    """Points to plot: evenly spaced, with more around each defect and peak, where features may be narrow."""
     steps = (high - low) / _POINTS * 4.0 ** -np.arange(8)
     near = np.add.outer([*defects, *peaks], np.concatenate([-steps, [0], steps])).ravel()
     return np.unique(np.concatenate([np.linspace(low, high, _POINTS), near[(low <= near) & (near <= high)]]))

@@ -1,4 +1,4 @@
-"""What a kink does to Lemma 4.4, and a formula without it."""
+"""For an activation with a kink: a network on which Lemma 4.4 fails, and a smooth formula to use instead."""
 
 import math
 import shlex
@@ -26,7 +26,7 @@ _WIDEST_RANGE = 1e60
 
 
 def kink_findings(formula: Formula, on: tuple[float, float]) -> list[Finding]:
-    """The lemma breaking at the first kink, and a smooth replacement, as far as either is possible."""
+    """Findings that show Lemma 4.4 failing at the first kink, and offer a smooth formula, where possible."""
     found = decide_a1(formula)
     repairable = all(defect.kind in (DefectKind.KINK, DefectKind.STEEP) for defect in found.defects)
     repair = smoothed(formula, found, on) if repairable else None
@@ -43,7 +43,11 @@ def kink_findings(formula: Formula, on: tuple[float, float]) -> list[Finding]:
 
 
 def _broken_lemma(formula: Formula, kink: Defect, repair: Formula | None) -> Finding:
-    """One unit sees the same sample twice. Its first step, of length η·|slope|, is centred on the kink."""
+    """Shows that ρ, the term that Lemma 4.4 bounds by Cη², is only of order η on a step across the kink.
+
+    The network is one unit that sees the same sample twice. Its first step, of length η·|slope|, is centred
+    on the kink.
+    """
     left, right = kink.sides
     assert left and right
     slopes = [float(approximately(side)) for side in (left, right)]

@@ -32,7 +32,11 @@ def audit_family(formula: Formula, ranges: Ranges, on: tuple[float, float]) -> F
 def family_finding(
     claim: str, formula: Formula, found: list[Region], premise: Callable[[Formula], Finding]
 ) -> Finding:
-    """`premise` gives the finding on one member, which says why a member fails."""
+    """One finding for all the regions of parameter values.
+
+    A *member* of the family is the formula with one value for each parameter. `premise` judges a member, and
+    is used to explain why a region fails.
+    """
     texts = {holds: _listed([region.box for region in found if region.holds is holds]) for holds in _KEYS}
     holding, failing, undecided = texts.values()
     evidence: dict[str, Any] = {
@@ -67,7 +71,7 @@ def family_finding(
 
 
 def drawn_members(formula: Formula, found: list[Region]) -> list[Formula]:
-    """A few members from across the regions: the middle of each, and the ends that it includes."""
+    """A few of the family's formulas to plot: from inside each region, and from the ends that it includes."""
     boxes: list[Box] = []
     for box in (region.box for region in found):
         lowest = {name: Interval.single(side.low) for name, side in box.items() if side.includes_low}
@@ -106,6 +110,6 @@ def _inequality(name: str, side: Interval) -> str:
 
 
 def _shown(value: Expr) -> str:
-    """A short rational is written exactly, since rounding would move an end across its boundary."""
+    """A parameter's value as text. A short rational is exact, as rounding could move it to another region."""
     text = str(Formula(value)) if value.op == "num" else ""
     return text if 0 < len(text) <= 80 else f"{_float(value):.10g}"

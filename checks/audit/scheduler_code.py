@@ -12,15 +12,15 @@ from backproof.theory.formulas.formula import Formula
 
 _LEAST_STEPS, _MOST_STEPS = 10_000, 200_000
 _MOST_CONFIRMATIONS = 500
-# PyTorch finds a rate from the one before, and loses digits where a cosine passes its minimum.
+# PyTorch computes each rate from the one before, and so loses digits where a cosine passes its minimum.
 _RECURSION_ERROR = 1e-11
 _ROUNDINGS = 32
 
 
 class Rates(NamedTuple):
-    """What code gave at the steps from `first` on, in numbers of precision `eps`.
+    """The rates that a scheduler gave from step `first` on, in a dtype whose machine epsilon is `eps`.
 
-    `failure` says what it raised at the step after the last, if it did.
+    If the scheduler raised at the step after the last of `values`, `failure` describes the exception.
     """
 
     name: str
@@ -31,7 +31,7 @@ class Rates(NamedTuple):
 
 
 def steps_to_try(formula: Formula) -> int:
-    """Enough to pass the formula's milestones, which are among its numbers."""
+    """How many steps to compare: enough to pass every number in the formula, as any may be a milestone."""
     largest = max((abs(node.value) for node in nodes(formula.expr) if node.op == "num"), default=0)
     return int(min(max(2 * largest, _LEAST_STEPS), _MOST_STEPS))
 
@@ -72,10 +72,11 @@ def compare_rates(formula: Formula, rates: Rates) -> Finding:
 
 
 def _allowed(expected: Array, eps: float) -> Array:
-    """Rounding of the largest rate, and of a factor or an argument whose error grows with the step."""
+    """The rounding error allowed at each step: a share of the peak rate, plus a drift that grows with m."""
     size = np.nan_to_num(np.abs(expected), posinf=0)
     change = np.abs(np.diff(size, prepend=size[:1]))
-    # A rate that grows without bound must not excuse the early ones, but a warm-up is computed from its peak.
+    # A warm-up is computed from the peak rate, and inherits its rounding. The peak is capped at 1,000 times
+    # the rates so far, so that a schedule that grows without bound cannot excuse errors in early steps.
     peak = np.minimum(size.max(initial=0), 1e3 * np.maximum.accumulate(size + np.roll(change, -1)))
     drift = max(eps, _RECURSION_ERROR) * (_ROUNDINGS + np.arange(len(size)))
     return np.asarray(_ROUNDINGS * eps * peak + drift * (size + change) + np.finfo(np.float32).tiny)
@@ -89,7 +90,10 @@ def _close(got: Array | float, expected: Array | float, allowed: Array) -> Array
 
 
 def _exact(formula: Formula, step: float, rough: float) -> float | None:
-    """The rate from Arb. NaN if it has none, and None if Arb cannot tell on which side of a jump it is."""
+    """The formula's rate at one step, in Arb: NaN if it is undefined, and None if Arb cannot tell.
+
+    `rough` is the same rate in float64. Arb cannot tell where a step lies exactly on a jump, for example.
+    """
     with arb_numbers(100) as numbers:
         ball = formula.evaluate(numbers.array([step]), 0, numbers)[0][0]
         if not ball.is_finite():
@@ -98,7 +102,7 @@ def _exact(formula: Formula, step: float, rough: float) -> float | None:
 
 
 def _diagnosis(formula: Formula, steps: Array, rates: Rates) -> str | None:
-    """A simple change to the formula that would explain every rate."""
+    """A sentence on the mistake, if one constant factor or a shift by one step explains every rate."""
     expected = formula(steps)
     with np.errstate(all="ignore"):
         factor = np.nansum(rates.values * expected) / np.nansum(expected**2)

@@ -1,1 +1,1 @@
-"""The audit of a user's code for an activation."""
+"""The audit of a *kernel*: a user's code for an elementwise activation, and for its slope."""

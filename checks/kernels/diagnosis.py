@@ -12,12 +12,12 @@ from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.catalogue import ACTIVATIONS
 from backproof.theory.formulas.formula import Formula
 
-# Off the round numbers, where kinks lie.
+# Offset by 1/16, because kinks tend to lie at round numbers.
 _POINTS = 2 * MODERATE[:-1] + 1 / 16
 
 
 def refusal(judge: Judge, call: Call) -> str | None:
-    """What the code does, if it fails on ordinary inputs in this dtype and runs in another."""
+    """The code's error, if it fails on ordinary inputs in this dtype but runs in another; otherwise None."""
     points = _fair_points(judge)
     errors: dict[str, str] = {}
     for dtype in (judge.dtype.name, "float32", "float64"):
@@ -31,7 +31,8 @@ def refusal(judge: Judge, call: Call) -> str | None:
 
 
 def through_output(judge: Judge, value: Call, slope: Call) -> Call | None:
-    """The slope as a function of the input, if it is written for the output, as `y*(1 - y)` is."""
+    """For a derivative written in terms of the output, as `y*(1 - y)` is: that derivative as a function of
+    the input. For any other derivative, None."""
 
     def composed(points: Array, dtype: str) -> Output:
         outputs = value(points, dtype).values
@@ -48,7 +49,7 @@ def through_output(judge: Judge, value: Call, slope: Call) -> Call | None:
 
 
 def diagnose(judge: Judge, call: Call) -> str | None:
-    """A sentence on what the results match, if they miss the formula on ordinary inputs."""
+    """A sentence on what the code computes instead, if it is wrong on ordinary inputs in a known way."""
     points = _fair_points(judge)
     got = _results(call, points, judge)
 

@@ -1,5 +1,8 @@
-"""Every finite float32 through the code. A compiled loop screens the results, and the few that it cannot
-clear join the usual scan, to be judged and confirmed as any others are."""
+"""Runs a kernel on every finite float32.
+
+A compiled loop compares each result with a quadratic from `polynomials`. The few results that seem wrong, the
+*suspects*, are added to the ordinary scan, and are judged and confirmed with its own.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,14 +20,14 @@ from backproof.checks.kernels.scan import FloatCounts, Readings, Scan, merged, t
 from backproof.checks.progress import progress
 from backproof.theory.formulas.arithmetic import Array
 
-# So many suspects in a batch are kept, and so many in all are looked into before the search goes on.
+# How many wrong results of one batch are kept, and how many may pile up before they are confirmed.
 _MOST_KEPT, _MOST_PENDING = 16, 256
-# Arb takes some tens of microseconds for an input.
+# The most inputs that one search evaluates in Arb, which takes tens of microseconds for each.
 _MOST_IN_ARB = 2**17
 
 
 def exhausted(scans: Sequence[Scan], bulk: Bulk) -> list[Scan]:
-    """The scans of the value and the slope, with whatever else is wrong at any float32."""
+    """The scans of the value and the slope, extended by the wrong results found among all float32s."""
     searches = [_Sieve(scan) for scan in scans]
     steps = np.arange(bulk.batch, dtype=np.uint32)
     with progress("Trying every float32", len(BINADES)) as advance:
@@ -44,7 +47,7 @@ def exhausted(scans: Sequence[Scan], bulk: Bulk) -> list[Scan]:
 
 @dataclass
 class _Sieve:
-    """The search in one quantity. It ends early once an error that matters is confirmed."""
+    """The search of the value, or of the slope. It closes once a crash or too large an error is confirmed."""
 
     scan: Scan
     counts: Array = field(default_factory=lambda: np.zeros(len(Basis), np.int64))
@@ -59,7 +62,11 @@ class _Sieve:
             self.cells = quadratics(self.scan.judge)
 
     def take(self, start: int, count: int, got: Array | None) -> None:
-        """`got` is None where the code raised, and the usual scan then finds the input at which it does."""
+        """Screens the results `got` for the `count` floats whose bit patterns begin at `start`.
+
+        `got` is None if the code raised on this batch. The ordinary scan then finds the input that made it
+        raise.
+        """
         if not self.is_open:
             return
         judge = self.scan.judge
@@ -96,7 +103,10 @@ class _Sieve:
             self._keep(floats(start + places), got[places].astype(float), costly)
 
     def _keep(self, points: Array, got: Array, costly: Array) -> None:
-        """Those that the formula in float64 does not clear, alone or with their neighbours, go on to Arb."""
+        """Checks suspects against the formula in float64, and then in Arb if they still seem wrong.
+
+        At `costly` points float64 is unreliable, so they go straight to Arb.
+        """
         judge, tolerance = self.scan.judge, self.scan.judge.dtype.tolerance
         truth = reference.in_float64(judge.formula, points)
         costly = np.asarray(costly | ~np.isfinite(truth[: judge.order + 1]).all(axis=0))
@@ -107,7 +117,7 @@ class _Sieve:
             suspects = suspects[judge.rough_excess(points[suspects], got[suspects]) > tolerance]
         suspects = np.r_[suspects, np.flatnonzero(costly)]
         for alike in (suspects[np.isfinite(got[suspects])], suspects[~np.isfinite(got[suspects])]):
-            # A few are enough if they show a fault. If they do not, the fault may be at any other.
+            # Arb is slow, so a sample goes first. Only if it shows no fault must the rest be judged too.
             few = spread(alike, _MOST_KEPT)
             if len(few) and not self._finds_fault(points[few], got[few]):
                 rest = np.setdiff1d(alike, few)
@@ -133,7 +143,7 @@ class _Sieve:
         return bool(len(wrong))
 
     def _recount(self, count: int, basis: Basis) -> None:
-        """So many inputs turn out to have no reference. They are counted under `basis` instead."""
+        """Counts under `basis` this many inputs that were counted as judged, and could not be."""
         for source in (Basis.POINTWISE, Basis.CERTIFIED):
             moved = min(count, self.counts[source])
             self.counts[[source, basis]] += (-moved, moved)
@@ -156,7 +166,7 @@ class _Sieve:
 
 
 def _blurs(got: Array) -> Array:
-    """Only an infinity is excused by a true result that is close to the largest float."""
+    """The `blurs` for `Judge.fair`: a true result near the largest float excuses only an infinity."""
     return np.asarray(3 * np.isinf(got))
 
 
@@ -173,7 +183,7 @@ def _screen(
     marks: Any,
     counts: Any,
 ) -> int:
-    """Marks the results that their cell's quadratic does not clear, and returns how many there are."""
+    """Marks the results that are too far from their cell's quadratic, or that have none, and counts them."""
     marked, low, cell = 0, 0, 0
     while low < len(got):
         high = min(len(got), starts[cell] + sizes[cell] - start)

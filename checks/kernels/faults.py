@@ -1,4 +1,8 @@
-"""From a scan's suspect points to witnesses: each is retried in Arb, and the one shown in mpmath."""
+"""Picks a witness for each kind of fault in a scan.
+
+The scan's suspects are the results that seem wrong. A sample of them is judged again in Arb, and the one that
+will be reported is confirmed in mpmath.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,9 +21,10 @@ _LEAST_GAP = 64
 
 
 class Mismatch(NamedTuple):
-    """`ranges` are where the like happens, and the first of them holds `at`.
+    """A wrong result at the input `at`. `ranges` are the inputs with the same fault; the first holds `at`.
 
-    A witness that is not `confirmed` was seen in the screening, and mpmath did not bear it out.
+    It is not `confirmed` if the scan found it wrong and mpmath did not. `error` says what the code raised, if
+    it did, and `upstream` is the upstream gradient, if that was not 1.
     """
 
     quantity: str
@@ -34,9 +39,10 @@ class Mismatch(NamedTuple):
 
 @dataclass(frozen=True)
 class Faults:
-    """`inaccurate` is an error that matters, and `wrong` one that is still there in float64.
+    """A witness for each kind of fault that was found.
 
-    `coarse` is an error that is large only beside the true result.
+    `inaccurate` is an error above the tolerance, and `wrong` one that remains when the code runs in float64.
+    `coarse` is an error within the tolerance that is still large relative to a tiny true result.
     """
 
     crash: Mismatch | None
@@ -71,7 +77,8 @@ def _retried(scan: Scan, suspect: Array) -> tuple[Array, Array, Array]:
     the true results around them."""
     readings, everywhere, borders = scan.readings, np.flatnonzero(suspect), edges(suspect)
     sizes = np.abs(readings.points)
-    # Suspects that a kink excuses can outnumber and outrank the one that it does not.
+    # Many suspects may lie beside a kink, where either slope is right. They are ranked by an excess that
+    # allows for kinks, so that they do not crowd out a real fault.
     ranked = spread(everywhere, _MOST_RANKED)
     rough = scan.judge.rough_excess(readings.points[ranked], readings.got[ranked])
     chosen = [
@@ -89,7 +96,7 @@ def _retried(scan: Scan, suspect: Array) -> tuple[Array, Array, Array]:
 
 
 def _stays_in_float64(scan: Scan, places: Array, truths: Array) -> Array:
-    """An error that more digits remove is one of rounding, and no mistake in the formula."""
+    """Which errors remain when the code runs in float64. The others come from rounding, not the formula."""
     points, judge = scan.readings.points[places], scan.judge
     # Code that is wrong at x == 0.1 is wrong at another float in each dtype, so both are tried.
     twins = np.r_[points, [float(judge.dtype.show(point)) for point in points]]
@@ -103,7 +110,7 @@ def _stays_in_float64(scan: Scan, places: Array, truths: Array) -> Array:
 
 
 def _preference(points: Array, excess: Array) -> tuple[Array, Array]:
-    """Sort keys, the last first: an error near the worst, and then an input of an ordinary size."""
+    """Keys for `np.lexsort` that prefer an error near the worst, and among those an input near 1 in size."""
     capped = np.minimum(excess, 1)
     return np.abs(np.log(np.abs(points))), capped < capped.max(initial=0) / 2
 
@@ -124,7 +131,11 @@ def _witness(
 
 
 def _ranges(points: Array, suspects: Array, guilty: Array, at: float) -> list[list[float]]:
-    """The suspects are cut at their widest gaps, and each part spans the runs with a guilty point."""
+    """A few ranges of inputs that show the fault, the one that holds `at` first.
+
+    The suspects are split at their widest gaps. Each part is trimmed to its runs of consecutive suspects that
+    hold a `guilty` one, which Arb has found wrong.
+    """
     gaps = np.diff(suspects)
     widest = np.argsort(-gaps)[: _MOST_RANGES - 1]
     cuts = np.sort(suspects[widest[gaps[widest] > _LEAST_GAP + len(suspects) // 20] + 1])

@@ -29,7 +29,11 @@ Result = tuple[Scan, Faults]
 def audit_kernel(
     formula: Formula, kernel: Kernel, dtypes: Sequence[str] = (), *, exhaustive: bool = False
 ) -> list[Finding]:
-    """A dtype that is named must be answered for. With none named, the kernel's own are tried."""
+    """Four findings for each of `dtypes`, or by default for each that the kernel's framework has.
+
+    If the code does not run in a dtype, its findings are skipped. They are required only if the user named
+    it.
+    """
     findings = []
     names = dtypes or kernel.dtypes
     with progress("Auditing the implementation", len(names)) as advance, np.errstate(all="ignore"):
@@ -185,7 +189,7 @@ class _Audit:
 
     @staticmethod
     def _evidence(witnesses: list[Mismatch]) -> dict[str, Any]:
-        """That of the first witness, with any others under `also`."""
+        """The evidence of the first witness, with that of any others under `also`."""
         first, *others = (
             {"quantity": w.quantity, "at": w.at, "got": w.got, "expected": w.expected, "range": w.ranges[0]}
             | ({"other_ranges": w.ranges[1:]} if w.ranges[1:] else {})

@@ -10,10 +10,10 @@ from backproof.theory.formulas.arithmetic import Array
 
 @dataclass(frozen=True)
 class Format:
-    """An error matters when it exceeds `tolerance` times the function's scale.
+    """A dtype. An error in it is a fault if it exceeds `tolerance` times the function's scale.
 
-    The narrow types have few digits to spare. float64 may lose half of its own, as libraries do when they
-    take softplus to be linear above 20.
+    The 16-bit types have few digits to spare. float64 may lose half of its digits, because libraries do when
+    they take softplus to be linear above 20.
     """
 
     name: str
@@ -33,7 +33,7 @@ class Format:
 
     @property
     def is_narrow(self) -> bool:
-        """Whether it has few enough values to try them all."""
+        """Whether it is a 16-bit type, and so has few enough values to try them all."""
         return self.eps > EPSILONS["float32"]
 
     def ulp(self, values: Array) -> Array:
@@ -46,7 +46,7 @@ class Format:
         return np.where(np.abs(rounded) > self.largest, np.copysign(np.inf, rounded), rounded)
 
     def blur(self, points: Array) -> Array:
-        """How far right code may in effect move its input, by rounding constants, 30*t or t + 3."""
+        """How far correct code may in effect move each input, by rounding a term such as 30*t or t + 3."""
         return 2 * self.eps * np.abs(points) + self.eps
 
     def show(self, value: float) -> str:

@@ -10,18 +10,24 @@ from backproof.checks.kernels.formats import Format
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.formula import Formula
 
-# In units of the blur. The ratio is irrational, so that no period can make the neighbours all alike.
+# Where a point's neighbours lie, in units of the blur. The golden ratio keeps a periodic function from having
+# the same value at all of them.
 _OFFSETS = np.array([0, -1, 1, -0.381966, 0.618034])[:, None]
-# For a kink's one-sided slopes, which may hold only up to another kink that is closer than the blur.
+# Two much closer neighbours. They give the slopes on each side of a kink, even if another kink is within the
+# blur.
 _BESIDE = np.array([-1e-9, 1e-9])[:, None]
 
 
 @dataclass(frozen=True)
 class Judge:
-    """For the value (`order` 0) or the slope (1) in one dtype.
+    """Judges the results for the value (`order` 0) or the slope (`order` 1) in one dtype.
 
-    An *excess* is the error that blurring the input cannot explain, as a share of the true result or of
-    the function's scale, whichever is larger. That of a NaN or an infinity is infinite.
+    Rounding inside correct code acts like a small move of the input, the *blur* (`Format.blur`). The *sway*
+    is how much that move changes the true result. The *excess* is the error that the sway cannot explain, as
+    a share of the true result or of the function's scale, whichever is larger. A NaN or an infinity has an
+    infinite excess.
+
+    `truth` has the formula's value, slope and curvature as its rows, and `got` is what the code returned.
     """
 
     formula: Formula
@@ -37,14 +43,18 @@ class Judge:
         return reference.scales(self.formula)[self.order]
 
     def fair(self, points: Array, truth: Array, blurs: int | Array = 3) -> Array:
-        """Where the input determines a digit of the true result, and the dtype holds it even `blurs` away."""
+        """Where a result can be judged.
+
+        The input must determine at least one digit of the true result, and the dtype must hold that result
+        even with `blurs` times its sway added.
+        """
         true, sway = np.abs(truth[self.order]), self._sway(points, truth)
         held = np.maximum(np.abs(truth[0]), true + blurs * sway) <= self.dtype.largest
         fair: Array = held & (sway < np.maximum(true, self.scale))
         return fair
 
     def telling(self, points: Array, truth: Array) -> Array:
-        """Where the blur of the input excuses so little that a wrong result would not pass."""
+        """Where the sway is so small that a wrong result would be noticed."""
         blur = self.dtype.blur(points)
         bend = np.nan_to_num(np.abs(truth[2]), posinf=0) * blur * blur
         steady = bend < np.maximum(np.abs(truth[0]), reference.scales(self.formula)[0]) / 8
@@ -53,7 +63,7 @@ class Judge:
         return telling
 
     def excess(self, points: Array, truth: Array, got: Array) -> Array:
-        """To first order in the blur, which overstates it beside a kink or a jump."""
+        """The excess to first order in the blur: quick, but too large beside a kink or a jump."""
         true = truth[self.order]
         return self._share(np.abs(got - true) - 2 * self._sway(points, truth), true, got)
 
@@ -71,23 +81,27 @@ class Judge:
         return reference.in_arb(self.formula, near.ravel(), self.dtype).reshape(3, *near.shape)
 
     def rough_excess(self, points: Array, got: Array) -> Array:
-        """The strict excess by float64's neighbourhoods: quick, and good enough to rank suspects."""
+        """`strict_excess` against the formula in float64: quick, and good enough to rank suspects."""
         near = self._neighbours(points)
         truths = reference.in_float64(self.formula, near.ravel()).reshape(3, *near.shape)
         return self.strict_excess(points, truths, got)
 
     def strict_excess(self, points: Array, truths: Array, got: Array) -> Array:
-        """Anything between the true results nearby is right, so at a kink either slope is, or any between."""
+        """The excess, where any result between the true ones at the point's neighbours counts as right.
+
+        So at a kink either one-sided slope is right, and so is any slope between them.
+        """
         nearby, true = truths[self.order], truths[self.order, 0]
         outside = np.maximum(np.fmin.reduce(nearby) - got, got - np.fmax.reduce(nearby))
         near, truths = self._neighbours(points)[: len(_OFFSETS) + 1], truths[:, : len(_OFFSETS) + 1]
         excess = self._share(outside - self._sway(near, truths).max(axis=0), true, got)
-        # Infinitely steep at one point is a singularity; at its neighbours too, it is past all conditioning.
+        # An infinite derivative at the point alone is a singularity, and the result is still judged. If it is
+        # infinite at a neighbour too, the function is too steep there for any result to count as wrong.
         measured = np.isfinite(truths[self.order + 1, 1 : len(_OFFSETS)]).all(axis=0)
         return np.where(measured & self.fair(near, truths, blurs=np.isinf(got)).all(axis=0), excess, 0)
 
     def confirm(self, point: float, got: float, screened: float) -> float | None:
-        """The true result in mpmath, if that agrees with the screening and shows `got` to be wrong."""
+        """The true result in mpmath, if it agrees with the `screened` one and shows that `got` is wrong."""
         at = np.array([point])
         truths = reference.in_mpmath(self.formula, self._neighbours(at))
         true = float(truths[self.order, 0, 0])

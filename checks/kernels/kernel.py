@@ -12,11 +12,14 @@ OVERWRITES_UPSTREAM = (
 
 
 class KernelError(Exception):
-    """The code raised, or returned something other than one number per input. Reads as `raises …`."""
+    """The user's code raised, or returned something other than one number per input.
+
+    The message is a phrase such as "raises TypeError", to follow the code's name in a sentence.
+    """
 
 
 class Output(NamedTuple):
-    """`habits` are things to mention that are no fault in themselves, such as `works in place`."""
+    """The code's results. `habits` are phrases for the report that name no fault, as "returns float32"."""
 
     values: Array
     habits: tuple[str, ...] = ()
@@ -36,11 +39,12 @@ class Bulk(NamedTuple):
 
 @dataclass(frozen=True)
 class Kernel:
-    """`dtypes` are those to audit when the user names none.
+    """The functions to audit. `dtypes` are those to audit them in when the user names none.
 
-    Autograd's `slope` is the backward pass of an upstream gradient of ones, and `weighted` is that of
-    `upstream_at(points)`. A slope that is written by hand takes no upstream gradient.
-    `bulk` is told whether such a slope is written in terms of the output.
+    With autograd, `slope` is the backward pass for an upstream gradient of ones, and `weighted` is the
+    backward pass for `upstream_at(points)`. A hand-written slope takes no upstream gradient, so `weighted` is
+    None. The argument of `bulk` says whether a hand-written slope takes the activation's output in place of
+    its input.
     """
 
     value: Call

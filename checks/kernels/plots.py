@@ -1,4 +1,4 @@
-"""A scan's error in units in the last place."""
+"""Plots of a kernel's error, in units in the last place (ULPs)."""
 
 from collections.abc import Callable, Sequence
 

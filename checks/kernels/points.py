@@ -1,4 +1,4 @@
-"""Where an implementation is tried."""
+"""The inputs at which a kernel is tried."""
 
 from functools import cache
 
@@ -8,19 +8,20 @@ from backproof.checks.kernels.formats import FORMATS, Format
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.formula import Formula
 
-# Exact in every dtype, and where activations do their work.
+# Ordinary inputs from −4 to 4, each exact in every dtype.
 MODERATE = np.arange(-64, 65) / 16
 
 _MOST_BREAKPOINTS = 64
-# Exact in every dtype. None is ±1, and they lie on both sides of 1 in size.
+# Upstream gradients that expose a backward pass which drops, clips or squares them. Each is exact in every
+# dtype.
 _UPSTREAM = np.array([-3, 0.375, 1.5, -0.625, -1.25, 5, -0.1875, 0.75])
 
 
 def inputs(formula: Formula, dtype: Format) -> tuple[Array, Array]:
-    """The points in order, and a mask of the anchors: those few that are worth evaluating in Arb."""
+    """The sorted inputs, and a mask of the *anchors*: the few at which Arb evaluates the formula too."""
     anchors = [_binades(dtype, 1, sparse=True), np.arange(-160, 161) / 4 + 1 / 11, MODERATE * 1.01]
     breaks = dtype.round(_breakpoints(formula))
-    # Both by whole ULPs, and far enough for a misplaced breakpoint to show.
+    # Distances from each breakpoint in ULPs: the nearest floats, and some so far that a misplaced one shows.
     steps = _both_signs(np.r_[np.arange(5), 2.0 ** np.arange(3, 53)])
     beside = (breaks[:, None] + dtype.ulp(breaks)[:, None] * steps).ravel()
     anchors = [*anchors, beside[::8], breaks, np.array([0, -dtype.largest, dtype.largest])]
@@ -33,7 +34,10 @@ def inputs(formula: Formula, dtype: Format) -> tuple[Array, Array]:
 
 
 def upstream_at(points: Array) -> Array:
-    """A signed, uneven upstream gradient. It is a hash of each point, so that a witness repeats alone."""
+    """An upstream gradient of mixed signs and sizes.
+
+    Each entry depends only on its own point, so a witness gets the same one when it is run again by itself.
+    """
     hashes = points.astype(np.float32).view(np.uint32) * np.uint64(0x9E3779B97F4A7C15)
     return _UPSTREAM[hashes >> np.uint64(61)]
 
@@ -94,7 +98,7 @@ def _common(dtype: Format) -> Array:
 
 
 def _breakpoints(formula: Formula) -> Array:
-    """The sign changes of the formula's switches that lie nearest to 0, by bisection."""
+    """The points nearest to 0 at which the formula changes branch, found by bisection."""
     grid = np.unique(_both_signs(np.r_[np.arange(4097) / 256, np.geomspace(1e-30, 1e30, 4000)]))
     found = [np.zeros(1)]
     for switch in map(Formula, formula.switches):

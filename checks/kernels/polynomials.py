@@ -22,7 +22,7 @@ BINADE = 2**23
 BINADES = np.r_[0:255, 256:511] * BINADE
 _SPLIT = 16
 SMALLEST_CELL = BINADE // _SPLIT**3
-# The share of the allowed error that the quadratic's own may take.
+# How much of the allowed error may be used up by the error of the quadratic itself.
 _SHARE = 1 / 8
 _MOST_FITTED = 4096
 _NODES = np.sin(np.pi / 2 * np.linspace(-1, 1, 7))
@@ -30,7 +30,7 @@ _BATCH = 8192
 
 
 class Basis(IntEnum):
-    """What a cell's reference rests on."""
+    """What the results in a cell are compared with."""
 
     CERTIFIED = 0
     POINTWISE = 1  # no quadratic serves, so the formula is evaluated at each input
@@ -39,8 +39,11 @@ class Basis(IntEnum):
 
 
 class Quadratics(NamedTuple):
-    """A row for each cell, in order. `terms` are the three coefficients, in the distance from the cell's
-    middle in floats, and then the error that is allowed beyond the tolerance."""
+    """A row for each cell, in the order of their bit patterns.
+
+    `terms` holds the quadratic's three coefficients, and then the error that is allowed on top of the
+    tolerance. The quadratic's variable is the number of floats from the cell's middle.
+    """
 
     starts: Array
     sizes: Array
@@ -71,8 +74,11 @@ def quadratics(judge: Judge) -> Quadratics:
 
 
 def _taylor(judge: Judge, starts: Array, size: int) -> tuple[Array, Array, Array, Array]:
-    """The terms; where they are certified; where intervals will not serve on smaller cells either; and
-    where float64 cannot be trusted even at one input."""
+    """Taylor's quadratic for each cell, as `Quadratics.terms`, and three masks of cells.
+
+    `certified`: its error is proved small. `hopeless`: intervals would fail on smaller cells too. `loose`:
+    float64 is inaccurate even at a single input.
+    """
     formula, dtype, order = judge.formula, judge.dtype, judge.order
     first, last = floats(starts), floats(starts + size - 1)
     middle, spacing, reach = (first + last) / 2, (last - first) / (size - 1), np.abs(last - first) / 2
@@ -96,7 +102,8 @@ def _taylor(judge: Judge, starts: Array, size: int) -> tuple[Array, Array, Array
     wild = magnitude(at[order + 1])[0] * dtype.blur(middle) > np.maximum(magnitude(at[order])[1], judge.scale)
     certified = (error <= allowed) & held & ~formula.may_switch(middle, reach) & ~wild
     unheld = ~(np.maximum(magnitude(at[0])[1], magnitude(at[order])[1]) < dtype.largest)
-    # Ripples too fine for the dtype, as in t + sin(t)² far out, may be negligible without being resolved.
+    # A ripple finer than the dtype's spacing, as in t + sin(t)² at large t, has a curvature that no smaller
+    # cell tames. It may still be negligible, which `_fitted` can prove.
     rippled = magnitude(over[order + 2])[1] * dtype.blur(middle) ** 2 > judge.scale
     hopeless = (
         ~(widths[:2].sum(axis=0) <= allowed / 2) | wild | unheld | rippled | formula.may_switch(middle, 0)
@@ -128,7 +135,7 @@ def _fitted(judge: Judge, starts: Array, size: int) -> tuple[Array, Array, Array
         low, high = sorted((first[cell], last[cell]))
         parabola = Parabola(low, high, value, slope, 2 * curve)
         errors[cell] = remainders.bound(parabola, residuals[cell], smooth[cell], allowed[cell])
-    # A slope that ripples is judged at its crests only, and the ripple excuses any result there.
+    # Under such a ripple the slope can be judged only at the crests, where any result would pass.
     silent = ~(fair & judge.telling(points, truth))
     terms = np.c_[coefficients.T / float(size) ** np.arange(3), -errors]
     return terms, np.isfinite(errors), np.asarray(silent.all(axis=0))

@@ -13,10 +13,10 @@ from backproof.theory.formulas.expression import VARIABLE, ZERO, Expr, where
 from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.program import Program
 
-# Terms near 1e308 may cancel down to 1e-324.
+# Precisions to try in turn. The highest is for terms near 1e308 that cancel down to 1e-324.
 _ARB_DIGITS = (36, 150, 700, 1500)
 
-# As they are defined, these need the exponential of a huge number, which Arb and mpmath refuse.
+# The usual definitions of these functions take exp of a huge number, which Arb and mpmath refuse.
 _NEGATIVE = Expr("lt", VARIABLE, ZERO)
 _SMALL = Expr("exp", where(_NEGATIVE, VARIABLE, -VARIABLE))
 _WITHOUT_OVERFLOW = {
@@ -34,7 +34,7 @@ def in_float64(formula: Formula, points: Array) -> Array:
 
 
 def in_arb(formula: Formula, points: Array, dtype: Format) -> Array:
-    """Each point gets as many digits as it needs. Where none are enough, the answer is float64's."""
+    """Each point gets as many digits as it needs. If even the most fail, float64's result is kept."""
     truth = in_float64(formula, points)
     negligible = dtype.tiny * dtype.eps
     settled = np.frompyfunc(
@@ -63,8 +63,9 @@ def in_mpmath(formula: Formula, points: Array) -> Array:
 def screen(formula: Formula, points: Array, anchors: Array, dtype: Format) -> tuple[Array, Array]:
     """The truth to well within the tolerance, and a mask of where it is good to a fraction of a ULP.
 
-    float64 serves between two anchors at which Arb agrees with it. Elsewhere the formula as written
-    overflows or cancels, perhaps just as the implementation does, and Arb takes over.
+    Arb evaluates only the `anchors`, a sparse mask of the points. Between two anchors at which float64 agrees
+    with Arb, float64 is trusted. Elsewhere the formula as written overflows or cancels, perhaps just as the
+    user's code does, so Arb evaluates every point.
     """
     truth = in_float64(formula, points)
     rough, exact = truth[:2, anchors], in_arb(formula, points[anchors], dtype)
@@ -87,7 +88,10 @@ def screen(formula: Formula, points: Array, anchors: Array, dtype: Format) -> tu
 
 
 def scales(formula: Formula) -> list[float]:
-    """The size of the function and of its slope: its bound; if it has none, 1 or its size on [−1, 1]."""
+    """The scales that errors of the value and of the slope are measured against.
+
+    The scale of a bounded function is its bound. That of any other is 1, or its size on [−1, 1] if larger.
+    """
 
     def largest(points: Array) -> Array:
         sizes = np.abs(formula.evaluate(points, 1))

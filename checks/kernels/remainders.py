@@ -32,7 +32,7 @@ class Parabola:
 
 @dataclass(frozen=True)
 class Remainders:
-    """For f, which is the formula (`order` 0) or its slope (1), on ranges that lie on one side of 0."""
+    """Bounds for f, the formula (`order` 0) or its slope (`order` 1), on ranges that do not contain 0."""
 
     formula: Formula
     order: int
@@ -40,7 +40,8 @@ class Remainders:
     def bound(self, parabola: Parabola, at_ends: float, smooth: bool, enough: float) -> float:
         """A bound on |f − parabola| that is at most `enough`, or else infinity.
 
-        `at_ends` bounds it at the two ends. `smooth` says that no branch of the formula ends between them.
+        `at_ends` bounds that gap at the range's two ends. `smooth` says that the formula keeps to one branch
+        there.
         """
         try:
             with effort(_SHARE):
@@ -76,7 +77,7 @@ class Remainders:
 
 
 def _expanded(expr: Expr, parabola: Parabola) -> Span:
-    """Values that include those on the parabola's range, by expansion at infinity or at 0.
+    """An enclosure of `expr` on the parabola's range, from its asymptotic expansion at infinity or at 0.
 
     An expansion sees terms cancel, which intervals do not.
     """

@@ -18,7 +18,10 @@ _PLACES = 24
 
 
 class Readings(NamedTuple):
-    """In the order of `points`, along the last axis. `truth` is good to a fraction of a ULP where `sharp`."""
+    """A kernel's results, `got`, and the true ones, each sorted by `points` along its last axis.
+
+    `truth` is good to a fraction of a ULP where `sharp` is true. `Judge` defines `excess`.
+    """
 
     points: Array
     truth: Array
@@ -36,7 +39,7 @@ class Crash(NamedTuple):
 class FloatCounts(NamedTuple):
     """How many of all the floats had each kind of reference, in the order of `polynomials.Basis`.
 
-    The `unsettled` ones needed Arb after the search had used up its share of that.
+    The `unsettled` ones needed Arb after the search had reached its limit on evaluations in Arb.
     """
 
     certified: int
@@ -47,9 +50,10 @@ class FloatCounts(NamedTuple):
 
 @dataclass(frozen=True)
 class Scan:
-    """After a `crash`, only the inputs that are nearer to 0 have been tried.
+    """The results of one kernel, for the value or the slope in one dtype.
 
-    There is a `coverage` if every float was tried, though `readings` then keeps only the suspects among them.
+    After a `crash`, only the inputs nearer to 0 than the crash have been tried. `coverage` is set if every
+    float32 was tried, although `readings` then gains only some wrong results from that search.
     """
 
     judge: Judge
@@ -61,7 +65,7 @@ class Scan:
 
     @cached_property
     def judged(self) -> int:
-        """At how many inputs the result is a number, and would have been seen if it were wrong."""
+        """The number of inputs at which the result is finite, and a wrong one would have been noticed."""
         if self.coverage:
             return self.coverage.certified + self.coverage.pointwise
         readings = self.readings
@@ -95,7 +99,7 @@ def merged(*parts: Readings) -> Readings:
 
 
 def _worst_places(excess: Array, tolerance: float) -> Array:
-    """Where each stretch of the inputs comes nearest to failing, and where failure starts and ends."""
+    """Where to search next: the worst passing input in each part of the range, and the edges of failures."""
     passing = np.where(excess > tolerance, -np.inf, excess)
     stretches = np.array_split(np.arange(len(excess)), min(_PLACES, len(excess)))
     worst = [stretch[passing[stretch].argmax()] for stretch in stretches]

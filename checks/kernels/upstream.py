@@ -1,6 +1,7 @@
 """Whether a backward pass multiplies the slope by its upstream gradient.
 
-An upstream gradient of ones cannot show that.
+The upstream gradient is that of the loss in the activation's output. Setting it to ones, as the check of the
+slope does, would hide a backward pass that ignores it.
 """
 
 from collections.abc import Iterator
@@ -14,12 +15,12 @@ from backproof.checks.kernels.scan import Scan, tried
 from backproof.theory.formulas.arithmetic import Array
 
 _MOST_POINTS = 2**15
-# Further out, the product with an upstream gradient may overflow in sound code.
+# For larger inputs, the slope times the upstream gradient may overflow even in correct code.
 _ORDINARY = 8
 
 
 def upstream_fault(slopes: Scan, faults: Faults, weighted: Call) -> Mismatch | None:
-    """Only the inputs whose slope was right are tried again."""
+    """A witness that the backward pass misuses its upstream gradient, among inputs whose slope was right."""
 
     def divided(points: Array, dtype: str) -> Output:
         return Output(weighted(points, dtype).values / upstream_at(points))
@@ -58,7 +59,7 @@ def diagnose_upstream(slopes: Scan, weighted: Call) -> str | None:
 
 
 def misreadings(upstream: Array) -> Iterator[tuple[str, Array]]:
-    """What faulty backward passes take an upstream gradient for, each with a sentence that says so."""
+    """Known misuses of an upstream gradient: a sentence on each, and the array that is used in its place."""
     ones = np.ones_like(upstream)
     yield "The backward pass ignores its upstream gradient.", ones
     for text, used in (

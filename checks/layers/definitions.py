@@ -1,4 +1,4 @@
-"""What a layer is meant to compute, for those that have a name, and the check that it does."""
+"""The definitions of named layers such as softmax and SwiGLU, and the comparison of code with them."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,10 @@ Meaning = Callable[[Sequence[Array]], Array]
 
 
 class LayerDefinition(NamedTuple):
-    """Libraries differ on details, so there may be several `readings`, each under a phrase that describes it.
+    """What a layer should compute.
+
+    Libraries differ on details such as the axis or ε, so `readings` holds each variant under a phrase that
+    describes it.
 
     A gated layer has its activation as `gate`.
     """
@@ -64,7 +67,7 @@ def _gated(name: str, gate: Formula) -> LayerDefinition:
 
 
 def defined(text: Any) -> LayerDefinition | None:
-    """The layer of this name, if it is one that no formula of one variable can stand for."""
+    """The definition of a name such as `swiglu` or `layernorm`; None for an elementwise one or a formula."""
     if not isinstance(text, str):
         return None
     if gate := gate_of(text):
@@ -84,7 +87,7 @@ def defined(text: Any) -> LayerDefinition | None:
 
 
 def like(other: Layer) -> LayerDefinition:
-    """Another layer's forward pass, with its own parameters."""
+    """A definition that is another layer's forward pass, with that layer's own parameters."""
 
     def meaning(inputs: Sequence[Array]) -> Array:
         names = [name for name in other.inputs if is_real(other.examples[name])]
@@ -109,7 +112,10 @@ def departure(layer: Layer, meaning: Meaning, trial: LayerTrial) -> Flaw | None:
 
 
 def _gap(layer: Layer, meaning: Meaning, trial: LayerTrial) -> Flaw | None:
-    """The entry that is furthest off, with the parameters as they came, if there is one to compare."""
+    """The output's entry that is furthest from the definition, or None if the two cannot be compared.
+
+    The parameters are reset to the values that the user gave.
+    """
     trial = trial.having({name: layer.examples[name] for name in layer.parameters})
     if (response := layer.attempt(trial)) is None:
         return None

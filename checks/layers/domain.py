@@ -32,7 +32,7 @@ Axes = tuple[tuple[str, int], ...]
 
 
 class Values(StrEnum):
-    """From the widest to the narrowest."""
+    """The kinds of value that an input may accept, from the widest to the narrowest."""
 
     REAL = "any values"
     POSITIVE = "positive values"
@@ -67,11 +67,11 @@ class LayerDomain:
         return [name for name, kind in self.values.items() if kind is Values.REAL]
 
     def drawn(self, trial: LayerTrial, rng: np.random.Generator) -> LayerTrial:
-        """With new values for the inputs."""
+        """The trial with new random values for the inputs that vary."""
         return trial.having({name: kind.draw(trial.values[name], rng) for name, kind in self.values.items()})
 
     def moved(self, trial: LayerTrial, rng: np.random.Generator, sign: int = 1) -> LayerTrial:
-        """With the parameters away from where they were, as far as the layer accepts."""
+        """The trial with its parameters moved at random: far if the layer accepts that, or else a little."""
         given = {name: trial.values[name] for name in self.layer.parameters}
         if not given:
             return trial
@@ -96,7 +96,8 @@ def domain_of(layer: Layer, rng: np.random.Generator) -> LayerDomain | None:
             varied.append(name)
     given = LayerTrial(layer.examples, layer.parameters)
     inside = given.having({name: Values.UNIT.draw(given.values[name], rng) for name in varied})
-    # Examples of zeros or ones give only shapes, and a layer may be finite there by luck.
+    # An example of all zeros or all ones may be meant only for its shape, and the layer may be finite there
+    # by luck. Random values are then tried first.
     flat = any(np.ptp(given.values[name]) == 0 for name in varied if given.values[name].size)
     if (base := next(filter(layer.attempt, (inside, given) if flat else (given, inside)), None)) is None:
         return None
@@ -123,7 +124,7 @@ def domain_of(layer: Layer, rng: np.random.Generator) -> LayerDomain | None:
 
 
 def resized(trial: LayerTrial, axes: Axes, size: int, start: int = 0) -> LayerTrial:
-    """Entries are cut off, or repeated."""
+    """The trial with these axes cut or repeated to `size` entries, beginning at `start`."""
     values = dict(trial.values)
     for name, axis in axes:
         values[name] = values[name].take(np.arange(start, start + size), axis, mode="wrap")
@@ -131,7 +132,10 @@ def resized(trial: LayerTrial, axes: Axes, size: int, start: int = 0) -> LayerTr
 
 
 def least_size(layer: Layer, axes: Axes) -> int:
-    """Whole numbers among the inputs may be positions on these axes, and some kernels crash past the end."""
+    """The smallest safe size of these axes.
+
+    An integer input may hold indices into them, and some kernels crash on an index that is out of range.
+    """
     if not all(is_real(layer.examples[name]) for name, _ in axes):
         return 1
     wholes = [x for name in layer.inputs if (x := layer.examples[name]).dtype.kind in "iu"]
@@ -144,7 +148,10 @@ def size_of(values: NamedArrays, axes: Axes) -> int:
 
 
 def _is_label(name: str, example: Array) -> bool:
-    """Signs, zeros and ones; a mask with −∞; or rows of probabilities, which a loss may rely on."""
+    """Whether an input looks like labels or a mask, whose values a loss may rely on.
+
+    Such an input holds only 0 and ±1, or has an entry that is not finite, or has rows of probabilities.
+    """
     distinct = set(np.unique(example).tolist())
     if distinct <= {-1, 0, 1}:
         return len(distinct) > 1 or bool(_TARGET.search(name.lower()))
@@ -168,7 +175,10 @@ def _through_log_softmax(
     dtype: str,
     backward: bool,
 ) -> Response:
-    """A loss may rely on probabilities that sum to 1, as the backward pass of PyTorch's CTC loss does."""
+    """Runs the layer with the input `name` put through log_softmax first, in both passes.
+
+    A loss may rely on probabilities that sum to 1, as the backward pass of PyTorch's CTC loss does.
+    """
     logs = trial.values[name] - np.logaddexp.reduce(trial.values[name], axis, keepdims=True)
     outputs, gradients = run(trial.having({name: logs}), dtype, backward)
     if name in gradients:
@@ -215,7 +225,7 @@ def _free_axes(layer: Layer, base: LayerTrial) -> dict[Axes, int]:
 
 
 def _companions(left: list[tuple[str, int]], shapes: Mapping[str, Shape]) -> Iterator[Axes]:
-    """The first axis alone, and then with those that may have to match it."""
+    """Sets of axes to try resizing together: the first of `left` alone, and then with others of its size."""
     name, axis = left[0]
     alike = [(other, place) for other, place in left if shapes[other][place] == shapes[name][axis]]
     yield (left[0],)

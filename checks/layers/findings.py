@@ -35,7 +35,11 @@ class LayerAudit:
     multiplies: bool
 
     def findings(self, dtypes: Sequence[str], definition: LayerDefinition | None) -> list[Finding]:
-        """A dtype that is named must be answered for. With none named, all are tried."""
+        """The findings for each of `dtypes`, or by default for all four.
+
+        If the layer does not run in a dtype, its findings are skipped. They are required only if the user
+        named it.
+        """
         names = dtypes or list(FORMATS)
         with progress("Auditing the layer", len(names) + 1) as advance:
             findings = [self.value(definition), self.derivative()]
@@ -158,7 +162,8 @@ class LayerAudit:
         findings = []
         for numeric, (claim, (count, passed)) in enumerate(zip(claims, passes, strict=True)):
             if found := [(flaw, excuse) for flaw, excuse in flaws if flaw.is_numeric == numeric]:
-                # One that fails the audit if there is any, and the first of those that are plain to see.
+                # Prefer a flaw that fails the audit to an advisory one, and then the first with a large
+                # error.
                 flaw, excuse = max(found, key=lambda each: (not each[1], min(each[0].error, 0.1)))
                 finding = self._refuted(claim, name, *self._shrunk(flaw, precision.flaw))
                 if excuse:
@@ -172,7 +177,10 @@ class LayerAudit:
         return [findings[0], *self._comparable(findings[1], name)]
 
     def _comparable(self, accuracy: Finding, name: str) -> list[Finding]:
-        """The finding on accuracy, as far as the reference is a standard for this dtype."""
+        """The finding on accuracy, adjusted where comparing this dtype with the reference shows nothing.
+
+        A random layer may draw other numbers in each dtype, and the widest dtype is itself the reference.
+        """
         layer = self.domain.layer
         if layer.is_random and not accuracy.holds:
             text = "the layer's random draws may differ from float64's. Audit it in evaluation mode too."
@@ -196,14 +204,14 @@ class LayerAudit:
         return Precision(self.domain, FORMATS[self.domain.layer.widest], self.seed)
 
     def _mishandled(self, quantity: str) -> Flaw | None:
-        """A result that depends on how the layer is called."""
+        """A flaw that shows only with an unusual `Handling`, such as transposed inputs."""
         if self._widest.flaw(self._ordinary[0]):
             return None
         flaws = filter(None, map(self._widest.flaw, self._handled))
         return next((flaw for flaw in flaws if flaw.quantity == quantity), None)
 
     def _example_is_finite(self) -> bool:
-        """Code that raises at the examples passes: it has stated its domain, and others were used."""
+        """True also if the code raises at the examples, since it has then stated its domain."""
         layer = self.domain.layer
         try:
             responses = [layer.run(trial, REFERENCE, False) for trial in trials.given(self.domain)]

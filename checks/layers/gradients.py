@@ -15,7 +15,8 @@ from backproof.checks.layers.layer import REFERENCE, BackwardError, LayerTrial, 
 from backproof.checks.layers.witness import Flaw
 from backproof.theory.formulas.arithmetic import Array
 
-# As a share of an ordinary output. Where a function saturates, a slope this small may have no right digit.
+# An error below this share of an ordinary output refutes nothing: where a function saturates, so small a
+# slope may have no correct digit.
 _NEGLIGIBLE = 1e-9
 _MOST_ENTRIES = 16
 _MOST_REPEATS = 1000
@@ -64,8 +65,11 @@ class Differences:
     def steady_outcome(
         self, names: Sequence[str], trial: LayerTrial
     ) -> tuple[Flaw | None, dict[str, Agreement]]:
-        """A layer may refine an estimate in its buffers at each call, as spectral normalisation does. Its
-        gradient is meant to be right once that has converged, so a flaw must still be there then."""
+        """`outcome`, once the layer's buffers have stopped changing.
+
+        A layer may refine an estimate in its buffers at each call, as spectral normalisation does. Its
+        gradient is meant to be right only once the estimate has converged.
+        """
         flaw, found = self.outcome(names, trial)
         layer = self.domain.layer
         if not flaw or flaw.problem:
@@ -81,7 +85,11 @@ class Differences:
         return (flaw, found) if later and later.error > flaw.error / 4 else (None, {})
 
     def flaw_at_ties(self, trial: LayerTrial) -> Flaw | None:
-        """Equal entries lie on a kink of a maximum, but it has a slope along lines that keep them equal."""
+        """A flaw in the gradient at inputs with many equal entries.
+
+        Equal entries lie on a kink of a maximum, but the maximum still has a slope in directions that keep
+        them equal.
+        """
         rng = np.random.default_rng(self.seed)
         for name in [name for name in self.domain.reals if name in trial.wanted]:
             flaws = []
@@ -136,7 +144,7 @@ class Differences:
         return flaw, _multiple(np.ravel(got)[entries], true)
 
     def misread_upstream(self, flaw: Flaw) -> str | None:
-        """What a backward pass that is right for an upstream gradient of ones does with another."""
+        """A sentence on how the backward pass misuses its upstream gradient, if it does so in a known way."""
         trial, name = flaw.trial, flaw.tensor
         got = self._gradients(trial)[name]
         rng = np.random.default_rng(self.seed)
@@ -176,7 +184,7 @@ class Differences:
         x = trial.values[name]
         if name in self.domain.layer.parameters:
             return max(typical(x), 0.01)
-        # Others may lie close to the edge of their domain.
+        # An input with a limited domain may lie close to its edge, so each entry moves by a share of itself.
         return trial.size if name in self.domain.reals else np.asarray(np.abs(x) / 8)
 
     @cached_property

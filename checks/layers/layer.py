@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 # The upstream gradient of an output, from the output's place among the others and its shape.
 Upstream = Callable[[int, Shape], Array]
 
-# Stands for a dtype: the most precise way in which the layer runs.
+# Passed in place of a dtype, to ask for the most precise way in which the layer runs.
 REFERENCE = "reference"
 
 
@@ -38,7 +38,7 @@ class Handling(StrEnum):
 
 @lru_cache(maxsize=32)
 def uneven(place: int, shape: Shape) -> Array:
-    """Of both signs, from ¼ to 2 in size, and exact in every dtype."""
+    """The default upstream gradient: of both signs, from ¼ to 2 in size, and exact in every dtype."""
     rng = np.random.default_rng(place)
     return np.asarray(rng.integers(2, 17, shape) * rng.choice([-0.125, 0.125], shape))
 
@@ -51,9 +51,9 @@ def ones(place: int, shape: Shape) -> Array:
 class LayerTrial:
     """One call of a layer, which differentiates the tensors that are `wanted`.
 
-    `label` follows "with" in a sentence. The inputs that can be negative reach about `size` in magnitude.
-    In a narrower dtype the quantities in `digits` must be accurate, and the others need only be finite.
-    `extreme` inputs lie beyond what activations plausibly reach.
+    `label` describes the call after "with" in a message. `size` is the rough magnitude of the inputs that can
+    be negative. `digits` says which of "value" and "gradient" must be accurate in a narrower dtype; any other
+    need only be finite. `extreme` marks inputs beyond what activations plausibly reach.
     """
 
     values: NamedArrays
@@ -70,7 +70,7 @@ class LayerTrial:
 
 
 class Response(NamedTuple):
-    """In float64. A wanted tensor that gets no gradient has one of zeros."""
+    """A trial's results, converted to float64. A wanted tensor that gets no gradient has one of zeros."""
 
     outputs: NamedArrays
     gradients: NamedArrays
@@ -78,8 +78,11 @@ class Response(NamedTuple):
 
 @dataclass(frozen=True)
 class Layer:
-    """`examples` holds every array that the layer reads: its `inputs`, its trainable `parameters`, and
-    others that stay as they are. Real numbers are in float64. `marked` inputs came requiring a gradient.
+    """A layer, and the example tensors that it came with.
+
+    `examples` holds every array that the layer reads: its `inputs`, its trainable `parameters`, and others
+    that stay as they are. Real numbers are in float64. `marked` names the inputs that had `requires_grad`
+    set.
 
     `run(trial, dtype, backward)` makes the same random draws each time, and raises `KernelError`. `widest` is
     the dtype that `REFERENCE` stands for, and `own` the dtypes that the examples came in. `state_after` gives
@@ -115,7 +118,8 @@ def first_that_runs(layer: Layer, choose: Callable[[str], None], ways: Sequence[
     given = LayerTrial(
         layer.examples, (*layer.parameters, *(n for n in layer.inputs[:1] if is_real(layer.examples[n])))
     )
-    # The examples may give only shapes, and lie outside the domain.
+    # The examples may be meant only for their shapes, and lie outside the domain, so other values are tried
+    # too.
     inside = {
         name: rng.uniform(0.1, 0.9, x.shape) for name in layer.inputs if is_real(x := layer.examples[name])
     }
@@ -128,6 +132,7 @@ def first_that_runs(layer: Layer, choose: Callable[[str], None], ways: Sequence[
                     return way
                 except KernelError as error:
                     problems.append(error)
+    # The last error is for the values drawn here. The one before it is for the user's own examples.
     raise problems[-2]
 
 

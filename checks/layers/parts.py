@@ -52,7 +52,7 @@ class Entrywise:
 
 @dataclass(frozen=True)
 class Unproved:
-    """`why` follows "the layer" in a sentence."""
+    """A tensor that is not proved to meet (A1). `why` is a phrase to follow "the layer" in a message."""
 
     why: str
 
@@ -61,7 +61,8 @@ class Unproved:
 class Shifted(Unproved):
     """`rest + times·c`, or `rest·exp(times·c)` if `scaled`, where c is an entry of the maximum `source`.
 
-    A maximum has kinks, but it cancels from a softmax. `which` has the place of c for each entry.
+    A maximum has kinks, but it cancels from a softmax, and `shifts` follows it until then. For each entry of
+    this tensor, `which` is the index of its c in `source`.
     """
 
     rest: Entrywise
@@ -71,7 +72,7 @@ class Shifted(Unproved):
     scaled: bool = False
 
 
-# Any other value is a constant.
+# What is known of a tensor that depends on the inputs or parameters. A value of any other type is a constant.
 Dependent = Entrywise | Unproved
 # The sign of an operation's result, from those of its operands; None where it may not be smooth.
 SignRule = Callable[[Sequence[Sign]], Sign | None]
@@ -87,14 +88,15 @@ RULES: dict[str, SignRule] = {
     "div": lambda signs: signs[0] if signs[1] is Sign.POSITIVE else None,
     "pow": lambda signs: Sign.POSITIVE if signs[0] is Sign.POSITIVE else None,
 }
-# These stand for all values of a sign. With t² that is sound, because a nonnegative s that meets (A1) has
-# |∇s|² ≤ C·s on bounded sets (Glaeser's inequality).
+# To decide (A1) for a formula on the values of one sign, its variable is replaced by a function with that
+# range. For t² this is sound because a nonnegative s that meets (A1) has |∇s|² ≤ C·s on bounded sets
+# (Glaeser's inequality).
 _COVERS = {Sign.ANY: VARIABLE, Sign.NONNEGATIVE: VARIABLE**2, Sign.POSITIVE: Expr("exp", VARIABLE)}
 
 
 @dataclass
 class Parts:
-    """A tracer passes each operation through `entrywise` or `combined`, and ends with `finish`.
+    """The proof so far. A tracer gives each operation to `entrywise` or `combined`, and then calls `finish`.
 
     `multiplies` tells whether there was a matrix product or a convolution.
     """
@@ -104,7 +106,11 @@ class Parts:
     multiplies: bool = False
 
     def entrywise(self, operands: Sequence[Any], build: Callable[[list[Any]], Expr]) -> Entrywise | None:
-        """None, unless the operands are formulas of one tensor or single numbers, and `build` succeeds."""
+        """The result of an elementwise operation, as a formula of one tensor.
+
+        It is None unless each operand is a single number or a formula of that same tensor, and `build`
+        succeeds.
+        """
         bases = {getattr(x, "base", None) for x in operands if isinstance(x, Dependent)}
         if len(bases) != 1 or (base := bases.pop()) is None:
             return None
@@ -188,7 +194,7 @@ def single(constant: Any) -> Any:
 
 
 def _sign(expr: Expr, variable: Sign) -> Sign:
-    """Of a formula that is defined wherever its variable can be."""
+    """The sign of a formula, given that of its variable. It must be defined for all such values."""
 
     def step(node: Expr, signs: list[Sign]) -> Sign:
         match node.op:

@@ -22,19 +22,20 @@ from backproof.checks.layers.layer import (
 from backproof.checks.layers.witness import Flaw
 from backproof.theory.formulas.arithmetic import Array
 
-# A result is excused if it is within _REACH times what moving every input by _BLUR ULPs does to the true one.
+# An error is excused if it is at most _REACH times the change in the true result when every input moves by up
+# to _BLUR times the dtype's ε. _SHAKES random moves are tried.
 _BLUR, _REACH, _SHAKES = 4, 4, 24
 # Sums lose more digits than one activation does, and float64 code may be cast to float32 inside.
 _LEAST_TOLERANCE = 5e-5
-# Partial sums may exceed their total.
+# A result is judged only if the dtype holds this many times its size, as partial sums may exceed their total.
 _HEADROOM = 4
 # An allowance that only a NaN or an infinity exceeds.
 _ANY = 1e308
-# An error that is not gross, as a share of the result's size, must be at more than this share of its entries.
+# An error below _GROSS of the result's size counts only if more than _RARE of the entries are off.
 _GROSS, _RARE = 0.25, 0.02
-# As a share of the outputs, the effect of a tensor that the layer all but ignores.
+# A tensor is *flat* if its effect on the outputs is below _FLAT of their size, over _DRAWS random inputs.
 _FLAT, _DRAWS = 2e-3, 5
-# A layer that all but ignores its first input may have errors this many times larger.
+# If a layer's first input is flat, its errors may be this many times the usual allowance.
 _FLAT_ROOM = 16
 
 # By quantity, "value" or "gradient", and by tensor.
@@ -44,7 +45,11 @@ Sizes = dict[tuple[str, str], float]
 
 @dataclass
 class Precision:
-    """`finite` and `accurate` count the trials on which a NaN would have shown, and an error."""
+    """Judges trials in one dtype.
+
+    `finite` counts the trials on which a NaN would have been noticed, and `accurate` those on which an
+    inaccurate output would have been.
+    """
 
     domain: LayerDomain
     dtype: Format
@@ -78,7 +83,7 @@ class Precision:
         return self._worst(trial, got, {key: x for key, x in true.items() if np.isfinite(x).all()})
 
     def _sum_overflows(self, trial: LayerTrial, got: Results, true: Results) -> bool:
-        """Whether a result is lost, and the dtype may have no room for the sum behind a mean loss."""
+        """Whether a NaN or an infinity may come from a mean loss whose sum does not fit the dtype."""
         terms = max((trial.values[name].size for name in self.domain.values), default=1)
         return not all(np.isfinite(x).all() for x in got.values()) and any(
             quantity == "value" and x.size == 1 and not self._fits(x * terms)
@@ -118,7 +123,7 @@ class Precision:
         return Flaw(trial, *key, index, wrong, right, worst[key] / units[key])
 
     def _is_magnified(self, key: tuple[str, str], overshoot: float) -> bool:
-        """Whether an error of so many allowances may be rounding that a flat layer has magnified."""
+        """Whether an error of `overshoot` times the allowance may be magnified rounding: see `_flat`."""
         quantity, name = key
         if quantity == "gradient" and name in self._flat:
             return bool(np.isfinite(overshoot))
@@ -126,7 +131,7 @@ class Precision:
 
     def _allowed(self, trial: LayerTrial, true: Results, units: Sizes) -> Sizes:
         eps, entries = self.dtype.eps, max(x.size for x in true.values())
-        # What is as large as the inputs is rounded before it can cancel.
+        # Terms as large as the inputs are rounded before they cancel, so even a small result has that error.
         floor = 2 * eps * trial.size * (trial.size > 1)
 
         def allowed(quantity: str, name: str) -> float:
@@ -163,8 +168,9 @@ class Precision:
     def _flat(self) -> set[str]:
         """The tensors whose gradient all but cancels at most entries, for ordinary inputs.
 
-        A normalisation over two entries gives ±1, whatever they are. As the two come close it magnifies its
-        own rounding without limit, and yet moving the inputs shows nothing of that.
+        For example, a normalisation over two entries gives ±1, whatever they are. As the two come close it
+        magnifies its own rounding without limit, and `_shaken` cannot show that, since the true result does
+        not move.
         """
         rng, effects = np.random.default_rng(self.seed), defaultdict(list)
         for trial in (self.domain.drawn(self.domain.base, rng) for _ in range(_DRAWS)):
@@ -185,7 +191,10 @@ class Precision:
             yield self._reference(trial.having(shaken)) or {}
 
     def _limit(self, trial: LayerTrial) -> Results:
-        """At zeros, where float64 may give NaN too: the results that are the same from any nearby side."""
+        """The limits of the results as the inputs' zeros are approached, where float64 too gives NaN.
+
+        A result is left out if it has no limit, unless it is a gradient that stays bounded.
+        """
         rng, sides = np.random.default_rng(self.seed), []
         for size in (1e-14, 1e-17):
             moved = {}
@@ -208,10 +217,11 @@ class Precision:
         return largest(gradient) <= 4 * self._usual.get(key, 0)
 
     def _overflow(self, trial: LayerTrial) -> Flaw | None:
-        """float64 has nothing wider to be set against, so the inputs are scaled down until it works.
+        """A needless overflow in float64, which has no wider dtype to be compared with.
 
-        The failure is needless if the outputs there are modest. It is an overflow, and not the end of the
-        layer's domain, if float32 fails there too.
+        The inputs are scaled down until the outputs are finite. The failure is needless if those outputs are
+        modest. It is an overflow, and not the end of the layer's domain, if float32 still fails at that
+        scale.
         """
         layer = self.domain.layer
         if self.dtype.name != "float64" or trial.size <= 1:
@@ -258,7 +268,7 @@ def _results(response: Response) -> Results:
 
 
 def _crash(trial: LayerTrial, error: KernelError) -> Flaw | None:
-    """None, where the code says that it does not take such a call."""
+    """The flaw for an exception, or None if the exception says that such a call is not supported."""
     backward = isinstance(error, BackwardError)
     declared = not backward and isinstance(error.__cause__, AssertionError | ValueError)
     if isinstance(error.__cause__, NotImplementedError) or (

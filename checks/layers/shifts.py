@@ -1,7 +1,7 @@
 """Following a maximum through a layer until it cancels, as it does in exp(x − max x)/Σ exp(x − max x).
 
-The maximum is taken for an unknown number. If the result is the same for every such number, it is the same
-for 0, and then the layer is built of its other parts alone.
+The maximum is treated as an unknown number. If the result does not depend on that number, it may be set to 0,
+and then only the layer's other operations need to meet (A1).
 """
 
 from collections.abc import Sequence

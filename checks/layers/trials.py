@@ -16,9 +16,9 @@ _ODD = (13, 7, 5, 3)
 _LONG = (1031, 131, 37)
 _MOST_ELEMENTS = 20_000
 _MOST_APART = 4
-# Its square is past the largest float16.
+# The size of a single outlying entry. Its square overflows float16.
 _SPIKE = 300
-# Logits reach a hundred, and the mean of a row ten times its spread. Anything further out is extreme.
+# In real networks, logits reach about 100 and a row's mean about 10 times its spread. More counts as extreme.
 _PLAUSIBLE_SIZE, _PLAUSIBLE_MEAN = 100, 10
 _HUGE = 10_000
 
@@ -95,12 +95,12 @@ def far_out(domain: LayerDomain, dtype: Format, *, multiplies: bool) -> Iterator
 
 
 def off_centre(domain: LayerDomain, usual: Sequence[LayerTrial]) -> Iterator[LayerTrial]:
-    """In some rows of these a variance in one pass is negative, and its root is NaN unless it is clipped."""
+    """Inputs with a huge mean, at which a variance E[x²] − E[x]² can be negative, and its root NaN."""
     return (replace(_shifted(domain, trial, _HUGE), digits=()) for trial in usual)
 
 
 def degenerate(domain: LayerDomain, dtype: Format) -> Iterator[LayerTrial]:
-    """Where results must be finite, though they may lie on kinks, or depend on an ε that suits the dtype."""
+    """Zeros and tiny inputs. Results need only be finite, as they may lie on a kink or depend on an ε."""
     base = replace(domain.base, digits=())
     for name in [name for name, kind in domain.values.items() if kind is not Values.NEAR][:_MOST_APART]:
         x = base.values[name]
@@ -127,7 +127,7 @@ def _uneven_times(factor: float, place: int, shape: Shape) -> Array:
 
 
 def _resized(domain: LayerDomain) -> Iterator[LayerTrial]:
-    """Every free axis odd; the first of size 1; the first and the last of them long."""
+    """Other shapes: all free axes odd; then the first of size 1; then the first or the last long."""
     free, base = list(domain.free.items()), replace(domain.base, label="other sizes than the example's")
     odd = base
     for place, (axes, step) in enumerate(reversed(free)):
@@ -140,7 +140,8 @@ def _resized(domain: LayerDomain) -> Iterator[LayerTrial]:
         yield resized(odd, free[0][0], max(free[0][1], least_size(domain.layer, free[0][0])))
     for axes, step in dict(free[:1] + free[-1:]).items():
         others = max(odd.values[name].size for name, _ in axes) // size_of(odd.values, axes)
-        # An axis that stands twice in one tensor, as in a mask, counts twice.
+        # A size that two axes of one tensor share, as in an attention mask, is squared in its number of
+        # entries.
         power = max(sum(name == other for other, _ in axes) for name, _ in axes)
         size = next((n for n in _LONG if others * (step * n) ** power <= _MOST_ELEMENTS), _LONG[-1])
         # Stock embeddings sum their gradients in the dtype, and so lose digits on a long axis.

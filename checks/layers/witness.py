@@ -1,4 +1,4 @@
-"""A call on which a layer goes wrong: how it is made small, and how it is told."""
+"""A call on which a layer goes wrong: how it is simplified, and how it is reported."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ _MOST_STORED, _MOST_SHOWN = 1024, 24
 
 @dataclass(frozen=True)
 class Flaw:
-    """`quantity` is "value" for the output named `tensor`, and "gradient" for that of an input or parameter.
+    """A wrong result: the "value" of the output named `tensor`, or the "gradient" of an input or parameter.
 
     `index` is the entry at fault, or None for a slope along a direction. `error` is a share of the tensor's
     size. Where the code raised, `problem` says so, and there are no numbers.
@@ -53,7 +53,7 @@ class Flaw:
         )
 
     def arrays(self, domain: LayerDomain) -> dict[str, Array]:
-        """What it takes to repeat the call."""
+        """The arrays needed to repeat the call: inputs, changed parameters and upstream gradients."""
         layer, values = domain.layer, self.trial.values
         changed = [
             name for name in layer.parameters if not np.array_equal(values[name], layer.examples[name])
@@ -92,14 +92,14 @@ Finder = Callable[[LayerTrial], Flaw | None]
 
 
 def shrunk(domain: LayerDomain, flaw: Flaw, find: Finder) -> tuple[Flaw, list[str]]:
-    """The same flaw on a simpler call, and the conditions that hide it, each to follow "with".
+    """The same flaw on a simpler call, and phrases for the simplifications under which it disappears.
 
     A simpler call is taken only if the error stays large, so that the witness does not look marginal.
     """
     least, hidden_by = min(flaw.error, 1) / 4, []
 
     def simplify(trial: LayerTrial) -> bool | None:
-        """True if the trial was taken, and False if the layer is right on it."""
+        """True if the trial shows the same flaw and is adopted, False if it shows none, and else None."""
         nonlocal flaw
         if not domain.layer.attempt(trial):
             return None
@@ -132,7 +132,11 @@ def shrunk(domain: LayerDomain, flaw: Flaw, find: Finder) -> tuple[Flaw, list[st
 
 
 def _cuts(size: int, step: int) -> Iterator[tuple[int, int]]:
-    """Smaller sizes, each with its start. One past a power of two is where a block's remainder begins."""
+    """Smaller sizes for an axis, each with its first index.
+
+    Sizes one above a power of two come early, since kernels that work in blocks often mishandle the
+    remainder.
+    """
     units = size // step
     past_blocks = [2**power + 1 for power in range(1, (units - 2).bit_length())]
     for smaller in dict.fromkeys([1, 2, *past_blocks, units // 2]):

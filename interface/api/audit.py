@@ -162,14 +162,14 @@ def _interval(on: Sequence[float]) -> tuple[float, float]:
 
 
 def _for_information(finding: Finding) -> Finding:
-    """Where the question is about code, or about the whole catalogue, a kink is shown but fails nothing."""
+    """The finding, made unable to fail the audit, as (A1) is in an audit of code or of the catalogue."""
     return replace(finding, required=False, expected=Verdict.REFUTED if finding.failed else None)
 
 
 def _consequences(
     formula: Formula, premise: Finding, on: tuple[float, float], examples: int, seed: int
 ) -> list[Finding]:
-    """The lemmas holding on generated networks, or breaking at a kink."""
+    """More findings: a test of the lemmas on generated networks if (A1) holds, or on the kink if it fails."""
     if premise.failed:
         from backproof.checks.audit.kinks import kink_findings
 

@@ -83,7 +83,7 @@ def implementation_findings(
 
 
 def dtype_names(dtypes: Any) -> list[str]:
-    """Of one dtype, or of several, without repeats."""
+    """The names of one dtype or of a list of them, without repeats."""
     given = dtypes if isinstance(dtypes, list | tuple) else [] if dtypes is None else [dtypes]
     return list(dict.fromkeys(map(_dtype_name, given)))
 
@@ -103,7 +103,7 @@ def _callable(code: Any) -> Function:
 
 
 def _dtype_name(dtype: Any) -> str:
-    """From text, or from a type of NumPy, PyTorch or JAX."""
+    """The name of a dtype that is given as text, or as a type of NumPy, PyTorch or JAX."""
     name = str(getattr(dtype, "__name__", dtype)).lower().rpartition(".")[2]
     name = "float64" if dtype is float else _DTYPE_ALIASES.get(name, name)
     if name not in EPSILONS:

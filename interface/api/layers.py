@@ -40,7 +40,7 @@ def layer_report(
     dtype: Any,
     seed: int,
 ) -> Report:
-    """The code is `impl`, or else the one source. Beside `impl`, a source says what it should compute."""
+    """Audits `impl` against the definition in `sources`, if any. With no `impl`, the source is the code."""
     dtypes, code, meant = dtype_names(dtype), impl, next(iter(sources), None)
     if impl is None and (callable(meant) or _CODE.fullmatch(str(meant))):
         code, meant = meant, None
@@ -91,7 +91,7 @@ def premise_and_gradients(code: Any, shape: Sequence[int], seed: int) -> tuple[F
 
 
 def examples_of(shapes: Any) -> list[Any]:
-    """An array for each shape. The text `8,5` is a real one, and `8:5` holds whole numbers below 5."""
+    """A random array for each shape: `8,5` gives 8 × 5 reals, and `8:5` eight whole numbers below 5."""
     whole = isinstance(shapes, str | int) or all(isinstance(size, int) for size in shapes)
     rng = np.random.default_rng(0)
     examples: list[Any] = []
@@ -110,7 +110,7 @@ def examples_of(shapes: Any) -> list[Any]:
                 f"The shape {text} is empty or too large. Give from 1 to {_MOST_ELEMENTS:,} elements, "
                 f"on at most {_MOST_AXES} axes."
             )
-        # Only the first input is taken to be signed, as the target of a loss often may not be.
+        # Later inputs lie between 0 and 1, because a loss often rejects a negative target.
         real = rng.random if examples else rng.standard_normal
         examples.append(rng.integers(classes, size=sizes) if found[2] else real(sizes, np.float32))
     return examples

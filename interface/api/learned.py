@@ -58,6 +58,6 @@ def audit_learned(
 
 
 def _around(least: float, greatest: float) -> tuple[float, float]:
-    """As far again as they are from 0, and at least 1, to each side."""
+    """[least, greatest], widened on each side by the larger of their sizes, and by at least 1."""
     reach = max(1, abs(least), abs(greatest))
     return float(f"{least - reach:.3g}"), float(f"{greatest + reach:.3g}")

@@ -28,7 +28,8 @@ from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.parser import ANY_RATE
 
 _MOST_STEPS = 10**7
-# Keras is slow to call, and its stock schedules keep no state that could surprise later.
+# How many steps of a stock Keras schedule are compared. Few suffice, as it keeps no state, and calls are
+# slow.
 _KERAS_STEPS = 200
 
 
@@ -100,7 +101,11 @@ def schedule(
 
 
 def _premise(formula: Formula, ranges: Ranges, start: int) -> Finding:
-    """Steps before `start` get a positive rate, which changes no condition and keeps the others' numbers."""
+    """The finding on (A2) for steps that count from `start`.
+
+    The deciders count from 0, so the earlier steps are given a positive rate. That changes no condition of
+    (A2), and the steps in messages keep their numbers.
+    """
     own = {name: ends for name, ends in ranges.items() if name in formula.parameters}
     counted_from_0 = formula
     if start:
@@ -116,14 +121,14 @@ def _premise(formula: Formula, ranges: Ranges, start: int) -> Finding:
 
 
 def _read(code: Any, start: int) -> list[Formula]:
-    """A formula for each different parameter group. A reading that the code's own rates belie is refused."""
+    """A formula for each different parameter group. Raises if one disagrees with the code's own rates."""
     name = name_of(code)
     shift = {VARIABLE: VARIABLE - start} if start and is_scheduler(code) else {}
     read = [Formula(substitute(expression_of(code, group), shift), "m") for group in range(groups_of(code))]
     count = _KERAS_STEPS if is_stock_keras(code) else max(map(steps_to_try, read))
     found: dict[Expr, int] = {}
     for group, (formula, rates) in enumerate(zip(read, rates_of(code, start, count), strict=False)):
-        # An overflow in a late step does not show that the formula is another.
+        # If the code raises at a late step, as on overflow, the formula may still have been read correctly.
         finding = compare_rates(formula, rates._replace(failure=None) if len(rates.values) else rates)
         if finding.failed:
             raise InputError(

@@ -10,7 +10,7 @@ from backproof.checks.kernels.kernel import KernelError
 from backproof.frameworks.calling import Function, user_code
 from backproof.theory.errors import InputError
 
-# The inputs that a module may insist on: rows, sequences or images. 0 marks the axis of its channels.
+# Shapes of input that a module may require: rows, sequences or images. 0 marks the axis of its channels.
 _PLAIN_SHAPES = ((5,), (5, 3), (2, 3, 5), (2, 3, 2, 5))
 _CHANNEL_SHAPES = ((5, 0), (2, 0, 5), (2, 0, 3, 5), (2, 5, 0), (2, 3, 5, 0))
 
@@ -83,7 +83,7 @@ class Flattened:
         return self.in_dtype(x.dtype)(repeated).select(self._shape.index(0), 0).reshape(-1)
 
     def is_faithful(self) -> bool:
-        """Whether it gives what the whole module does, on an input that is wide along every axis."""
+        """Whether this flat form agrees with the original module on a random input of `example_shape`."""
         import torch
 
         with suppress(KernelError), user_code(), torch.random.fork_rng(devices=[]), torch.no_grad():
@@ -100,7 +100,7 @@ class Flattened:
 
 
 def _flattened(module: Any, evaluating: bool) -> Flattened:
-    """A module that no layout serves is not elementwise, and gets the flat tensor as it is."""
+    """The module in the first layout that reproduces it. If none does, it gets the flat tensor unchanged."""
     whole = _attempt(lambda: deepcopy(module).cpu(), f"Copying {name_of(module)}", "Pass its forward method")
     if evaluating:
         whole.eval()

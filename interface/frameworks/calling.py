@@ -24,16 +24,16 @@ Upstream = Callable[[Array], Array]
 
 # Inside the domain of most functions, and exact in every dtype.
 _PROBE = np.array([0.25, 0.5, 0.75])
-# JAX compiles each operation anew for each shape, so it is only ever given this one.
+# JAX compiles each operation anew for each shape, so every batch is padded to this size.
 _JAX_BATCH = 2**15
-# Large enough to outweigh the cost of a call, and where possible small enough to stay in the cache.
+# Batch sizes for --exhaustive: large enough to outweigh the cost of a call, and if possible within the cache.
 _BULK_BATCHES = {"numpy": 2**16, "torch": 2**18, "jax": 2**19}
 
 
 class Framework(NamedTuple):
-    """`library` is the module that must be there, and `dtypes` are those that its users expect to work.
+    """How to call code in one framework. `library` is its module, and `dtypes` are those audited by default.
 
-    `bulk` gives the float32 values, and the slopes too if it is asked and there is autograd.
+    `bulk` gives the float32 values, and also the slopes if its last argument is true and there is autograd.
     """
 
     library: str
@@ -82,7 +82,7 @@ def _bulk(
 
 
 def framework_of(function: Function, first: Framework | None = None) -> Framework:
-    """The first that the function runs in. If it runs in none, the first whose arrays it did not reject."""
+    """The first framework that the function runs in, or else the first whose arrays it did not reject."""
     if _stages_jax(function):
         return JAX
     plausible = []
@@ -101,7 +101,10 @@ def framework_of(function: Function, first: Framework | None = None) -> Framewor
 
 
 def with_autograd(function: Function) -> Function:
-    """Plain arithmetic, such as t/(1 + abs(t)), would pass for NumPy code. This gives it a framework."""
+    """Makes the function compute in PyTorch or JAX, so that it has a slope to audit.
+
+    Plain arithmetic, such as t/(1 + abs(t)), would otherwise be taken for NumPy code, which has no autograd.
+    """
     if framework_of(function) is not NUMPY:
         return function
     library = import_module("torch" if find_spec("torch") else "jax.numpy")
@@ -141,7 +144,7 @@ def _dispatcher() -> Any:
 
         @classmethod
         def _should_skip_dynamo(cls) -> bool:
-            """If this is true, PyTorch imports its compiler, which takes two seconds."""
+            """Returning True would make PyTorch import its compiler, which takes two seconds."""
             return False
 
     return Dispatcher
@@ -155,7 +158,7 @@ def jax_precision(dtype: str) -> Any:
 
 
 def _stages_jax(function: Function) -> bool:
-    """Whether it hands even a NumPy array to JAX. Tracing shows that without the cost of compiling."""
+    """Whether the function computes in JAX even on a NumPy array. It is traced, to avoid compiling."""
     with suppress(KernelError), user_code():
         return "jax" in sys.modules and bool(
             sys.modules["jax"].make_jaxpr(lambda: function(_PROBE.copy()))().eqns

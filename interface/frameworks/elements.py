@@ -41,12 +41,12 @@ def mapped(function: Callable[..., Any], *arrays: Any) -> Elements:
 
 
 def combined(name: str, *arrays: Any) -> Elements:
-    """By PyTorch's operation of that name."""
+    """Applies PyTorch's elementwise operation of that name to arrays of expressions."""
     return mapped(lambda *elements: operation(ATEN[name], elements, {}, "float"), *arrays)
 
 
 def accumulated(name: str, array: Elements, axis: int) -> Elements:
-    # An axis of length 1 may be one that is longer in use, as when a layer normalises over its features.
+    # An axis of length 1 here may be longer in real use, as when a layer normalises over its features.
     if array.shape[axis] == 1:
         raise KernelError("is not elementwise: it reduces along an axis of its input")
     return np.stack([*accumulate(_slices(array, axis), lambda a, b: combined(name, a, b))], axis)
@@ -68,7 +68,7 @@ def moved(move: Callable[[list[Any]], Sequence[Any]], arrays: Sequence[Elements]
     pool = np.concatenate([array.ravel() for array in arrays])
     serials = np.split(np.arange(1.0, len(pool) + 1), np.cumsum([array.size for array in arrays])[:-1])
     results = move([each.reshape(array.shape) for each, array in zip(serials, arrays, strict=True)])
-    # What is filled in, for an index out of range, is NaN.
+    # An index that is out of range gives 0 or NaN for a serial number, and so picks this NaN.
     pool = np.concatenate([[np.nan], pool])
     return [np.asarray(pool[np.nan_to_num(np.asarray(result)).astype(int)], object) for result in results]
 

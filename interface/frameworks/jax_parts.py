@@ -69,7 +69,7 @@ def _shifted(parts: Parts, equation: Any, operands: Sequence[Any]) -> Dependent 
 
 
 def _is_stock_shift(equation: Any) -> bool:
-    """JAX's own softmax and its kin subtract a maximum, and would give the same for any other number."""
+    """Whether the equation is inside JAX's own softmax or the like, where the subtracted maximum cancels."""
     frames = getattr(equation.source_info.traceback, "frames", ())
     return any(
         frame.function_name in _SHIFT_INVARIANT and frame.file_name.startswith(jax.__path__[0])

@@ -14,7 +14,8 @@ from backproof.frameworks.operations import JAX_PRIMITIVES, jax_operation, selec
 from backproof.theory.formulas.expression import Expr
 from backproof.theory.formulas.formula import Formula
 
-# How many of the first operands are data, and not positions. None stands for all.
+# Operations that only move elements, each with how many of its first operands are data (None for all). The
+# other operands are indices.
 MOVES = {"concatenate": None, "stack": None, "pad": None} | dict.fromkeys(
     ("transpose", "rev", "slice", "split", "unstack", "dynamic_slice", "gather"), 1
 )
@@ -79,7 +80,8 @@ def _scanned(options: Any, values: list[Elements]) -> list[Elements]:
 
 
 def _run(equation: Any, operands: Sequence[Any], serials: int = 0) -> list[Any]:
-    """The first operands may be serial numbers, which a narrow type would round."""
+    """Runs the equation on numbers. The first `serials` operands number the elements that are being moved,
+    and are kept in float32 because a 16-bit type would round them."""
     dtypes = [np.float32] * serials + [atom.aval.dtype for atom in equation.invars[serials:]]
     arrays = [np.asarray(operand, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
     results = equation.primitive.bind(*arrays, **equation.params)

@@ -24,7 +24,7 @@ class Adapter(Protocol):
 
 
 def adapted(code: Any, inputs: Sequence[Any] | Mapping[str, Any]) -> Adapter:
-    """In the framework of the code or of the inputs. NumPy inputs do not tell, so each framework is tried."""
+    """The adapter for the code's framework. If neither the code nor the inputs show which, each is tried."""
     arguments = (
         dict(inputs)
         if isinstance(inputs, Mapping)
@@ -38,7 +38,8 @@ def adapted(code: Any, inputs: Sequence[Any] | Mapping[str, Any]) -> Adapter:
             problems.append(error)
     if not problems:
         raise InputError("A layer is audited in PyTorch or JAX, and neither is installed. Install one.")
-    # Code that is handed another framework's arrays raises one of these.
+    # A TypeError or an AttributeError probably means the wrong framework, so any other error is reported
+    # first.
     problem = min(problems, key=lambda error: isinstance(error.__cause__, TypeError | AttributeError))
     raise InputError(
         f"With the example inputs, {name_of(code)} {problem}. "
@@ -47,8 +48,11 @@ def adapted(code: Any, inputs: Sequence[Any] | Mapping[str, Any]) -> Adapter:
 
 
 def instances_of(code: Any, shape: Sequence[int]) -> Iterator[Any]:
-    """The code itself, or what a module's class gives when it is called with no argument, or else with the
-    size of the input's last axis, or of its channels."""
+    """Candidates to audit: the code itself, or instances if it is a module's class.
+
+    The class is called with no argument, then with the size of the input's last axis, then with that of axis
+    1.
+    """
     if not _derives(code, "nn.Module"):
         if isinstance(code, type) and not _derives(code, "autograd.Function"):
             raise InputError(
@@ -101,7 +105,7 @@ def _libraries(code: Any, arguments: Mapping[str, Any]) -> list[str]:
 
 
 def _positional(code: Any) -> list[inspect.Parameter]:
-    """Those of a function, or of the forward method of a module or of an autograd `Function`."""
+    """The positional parameters of a function, or of `forward` for a module or an autograd `Function`."""
     owner = getattr(code, "__self__", None)
     holder = owner if isinstance(owner, type) else code
     try:

@@ -1,7 +1,7 @@
-"""What one elementwise operation of PyTorch or JAX makes of one element of each argument.
+"""Each elementwise operation of PyTorch and JAX, as a formula in one element of each argument.
 
-An element is an expression, or a Python number where it does not depend on the input. An operation means
-what the function of its name means in pasted code, unless it has a line here.
+An element is an expression, or a Python number where it does not depend on the input. An operation is defined
+by the function of the same name in `formulas.libraries`, unless this module has its own line for it.
 """
 
 import math
@@ -22,7 +22,7 @@ or(t, other) = t != 0 or other != 0
 xor(t, other) = (t != 0) != (other != 0)
 not(t) = not t
 """)
-# The threshold of softplus is a device of the implementation, and no part of the function that is meant.
+# softplus has no `threshold` here: that only avoids overflow, and is no part of the function that is meant.
 _ATEN_ONLY = {f"bitwise_{name}": row for name, row in _LOGIC.items()} | definitions("""
 _to_copy(t) = t
 copy|fill(target, t) = t
@@ -63,7 +63,8 @@ def torch_operation(operator: Any, arguments: Mapping[str, Any], dtype: str = "f
         if parameter.is_out or key in _STORAGE_OPTIONS or (name, key) == ("softplus", "threshold"):
             continue
         if not (parameter.has_default_value() or parameter.kwarg_only):
-            # These two are only written to, and may hold anything.
+            # RReLU's `noise` and the target of a copy or a fill are only written to, so their values are
+            # ignored.
             args.append(0 if key == "noise" or (name in ("copy", "fill") and key == "self") else value)
         elif isinstance(value, Expr) or value != parameter.default_value:
             keywords[key] = value
@@ -98,7 +99,8 @@ def operation(row: Definition, args: Sequence[Any], keywords: Mapping[str, Any],
         if row.name in names and infinity in args:
             return operand(args[args[0] == infinity])
     if row.name in ("eq", "ne") and (math.inf in args or -math.inf in args):
-        # Only what is undefined is infinite, so this is a test for NaN.
+        # A formula's value is never infinite, so a test for ±∞ asks whether it is undefined, as one for NaN
+        # does.
         tested = args[args[0] in (math.inf, -math.inf)]
         return operation(ATEN["ne" if row.name == "eq" else "eq"], [tested, tested], {}, dtype)
     try:
@@ -150,7 +152,7 @@ def _clamped(element: Any, low: Any, high: Any) -> Expr:
 
 
 def _stored(value: Expr, dtype: str) -> Expr:
-    """What is left of a real number in an array of that type."""
+    """The value as an array of this dtype stores it: unchanged, as a truth value, or truncated."""
     if "float" in dtype:
         return value
     if "bool" in dtype:
@@ -173,7 +175,7 @@ def _tidied(node: Expr, done: set[Value]) -> Expr:
 
 
 def _tidy(node: Expr, args: list[Expr]) -> Expr:
-    """Drop what truth values held as numbers and tests for NaN leave behind."""
+    """Simplifies the clutter that comes from conditions stored as 0 or 1, and from tests for NaN."""
     node = with_args(node, args)
     if (value := rational(node)) is not None:
         return number(value)
@@ -195,7 +197,7 @@ def _tidy(node: Expr, args: list[Expr]) -> Expr:
 
 
 def _passes_nan_on(condition: Expr, branch: Expr) -> bool:
-    """A branch for NaN that is itself NaN, as in JAX's logaddexp, changes nothing."""
+    """Whether this is `where(isnan(x), y, …)` with y NaN whenever x is, as in JAX's logaddexp: a no-op."""
     if condition.op != "not" or (test := condition.args[0]).op != "eq":
         return False
     return test.args[0] is test.args[1] and partial_terms(test.args[0]) <= _always_computed(branch)
@@ -206,7 +208,7 @@ def _always_computed(node: Expr) -> set[Expr]:
 
 
 def _as_softplus(larger: Expr, rest: Expr) -> Expr | None:
-    """The stable spelling, max(a, b) + log1p(exp(-abs(a - b))), has two kinks that cancel."""
+    """Reads max(a, b) + log1p(exp(-abs(a - b))) as a softplus, because the kinks of its two terms cancel."""
     if larger.op == "max" and rest.op == "log1p":
         for a, b in (larger.args, larger.args[::-1]):
             gap = a if b is ZERO else a - b

@@ -29,7 +29,7 @@ _METHODS |= {"ne": "not_equal", "neg": "negative", "abs": "abs", "round": "round
 
 
 def trace_python(function: Callable[[Any], Any]) -> Expr:
-    """The variable is a whole number from 0 on."""
+    """The function's formula, valid for arguments that are whole numbers from 0 on."""
     runs = 0
 
     def explore(script: list[bool], settled: int) -> Expr:
@@ -48,7 +48,10 @@ def trace_python(function: Callable[[Any], Any]) -> Expr:
 
 
 class _Path:
-    """One run's answers: those of `script`, then yes. It tracks which steps can get this far."""
+    """The branches that one call takes: its conditions get the answers in `script`, and after those True.
+
+    It tracks the range of steps that can take these branches, so that an impossible branch is not explored.
+    """
 
     def __init__(self, script: list[bool]) -> None:
         self._script = script
@@ -74,7 +77,7 @@ class _Path:
 
 
 def _cut(condition: Expr) -> tuple[int, bool] | None:
-    """For a comparison of the step with a number: the first step on its far side, and its truth before."""
+    """For a condition such as `step < 100`: the step at which its truth changes, and its truth before."""
     if condition.op in ("lt", "le") and VARIABLE in condition.args:
         below = condition.args[0] is VARIABLE
         limit: Fraction | None = rational(condition.args[below])

@@ -25,7 +25,7 @@ from backproof.theory.formulas.expression import VARIABLE, Expr, varies
 from backproof.theory.formulas.schedulers import LIST_PARTS, NO_FORMULA, SCHEDULERS
 
 _TORCH, _KERAS = SCHEDULERS["torch.optim.lr_scheduler"], SCHEDULERS["keras.optimizers.schedules"]
-# Code that does not return is interrupted, so each stretch of steps counts as one call.
+# Steps are run in groups of this many. The watch for code that hangs times each group as one call.
 _STRETCH = 1_000
 
 
@@ -35,7 +35,10 @@ def is_scheduler(thing: Any) -> bool:
 
 
 def built(code: Any, lr: float | None) -> Any:
-    """The schedule that `code` is, or that it makes from nothing, or from an optimizer whose rate is `lr`."""
+    """The scheduler or function of the step that `code` is, or that it returns when called.
+
+    A function whose first parameter is an optimizer is called with an SGD whose rate is `lr`.
+    """
     if is_scheduler(code):
         return code
     if not callable(code):
@@ -65,7 +68,7 @@ def groups_of(code: Any) -> int:
 
 
 def rates_of(code: Any, start: int, count: int) -> list[Rates]:
-    """For each parameter group. A scheduler is copied, and the copy goes on from the step that it is at."""
+    """Up to `count` rates for each parameter group. A copy of a scheduler goes on from its current step."""
     name = name_of(code)
     if not is_scheduler(code):
         return _at_once(code, start, count) or _collected(name, start, count, lambda step: [code(step)])
@@ -118,7 +121,7 @@ def _steps_done(scheduler: Any) -> int:
 
 
 def _copied(scheduler: Any) -> Any:
-    """The copy shares the weights and the optimizer's state, which it never touches."""
+    """A deep copy that shares the weights and the optimizer's state, which a scheduler never changes."""
     optimizer = scheduler.optimizer
     shared = [optimizer.state, *(weight for group in optimizer.param_groups for weight in group["params"])]
     try:
@@ -129,7 +132,7 @@ def _copied(scheduler: Any) -> Any:
 
 
 def _at_once(function: Callable[[Any], Any], start: int, count: int) -> list[Rates]:
-    """The rates of code that returns JAX's arrays, which is slow one step at a time; otherwise none."""
+    """All the rates in one call if the function returns JAX arrays, as single steps are slow; else []."""
     if jax := sys.modules.get("jax"):
         with suppress(KernelError), users_code(name_of(function)), user_code():
             if isinstance(function(start), jax.Array):
@@ -223,12 +226,12 @@ def _of_scheduler(scheduler: Any, group: int) -> Expr:
 
 
 def _rate_at(scheduler: Any, step: Any, group: int) -> Any:
-    """A scheduler of the user's own, whose `get_lr` is a function of the step."""
+    """The rate that a user's own scheduler gives, by calling its `get_lr` with a symbol for the step."""
     if type(scheduler).step.__module__ != "torch.optim.lr_scheduler":
         raise KernelError("has a step method of its own")
     twin = with_symbols(scheduler)
     twin.optimizer = _copied(scheduler).optimizer
-    # A rate that is computed from the one before is no function of the step, so using that one must raise.
+    # A rate computed from the previous rate has no formula in the step. None makes such code raise.
     twin._last_lr = None
     for settings in twin.optimizer.param_groups:
         settings["lr"] = None

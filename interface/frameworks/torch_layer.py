@@ -30,7 +30,7 @@ from backproof.frameworks.torch_parts import torch_parts
 from backproof.impl.precision import to_numpy
 from backproof.theory.formulas.arithmetic import Array
 
-# float64 in which casts to narrower types are overruled.
+# A way to run a layer: in float64, with the layer's own casts to narrower types replaced by casts to float64.
 _WIDENED = "widened"
 _LAYOUTS = (Handling.TRANSPOSED, Handling.STRIDED)
 # A parameter larger than this is not copied in again if it has not changed.
@@ -92,7 +92,7 @@ class TorchLayer:
         return module, self._call
 
     def _settled(self, layer: Layer) -> Layer:
-        """With what only running it shows: its widest dtype, and whether it draws random numbers."""
+        """The layer with the facts that only running it shows: its widest dtype, and whether it is random."""
         ways = ("float64", _WIDENED, "float32")
         way = first_that_runs(layer, lambda way: setattr(self, "_way", way), ways)
         if way == "float64":
@@ -204,7 +204,7 @@ class TorchLayer:
             self._narrowed = True
             return value.double() if isinstance(value, torch.Tensor) else torch.float64
 
-        # What is overwritten or viewed must stay the same memory.
+        # An operation that overwrites or views its first argument must get that tensor, not a widened copy.
         kept = 1 if operator._schema.is_mutable or operator.is_view else 0
         rest, keywords = pytree.tree_map_only((torch.Tensor, torch.dtype), widened, (args[kept:], keywords))
         return operator(*args[:kept], *rest, **keywords)
@@ -230,8 +230,11 @@ def _gradients(trial: LayerTrial, outputs: Sequence[Any], wanted: Mapping[str, A
 
 
 def _backward(outputs: list[Any], wanted: list[Any], upstream: list[Any]) -> Any:
-    """`backward` would also fill the `grad` of tensors that a function has captured. So it is used only for
-    a reentrant checkpoint, which allows nothing else."""
+    """The gradients of `wanted`, by `autograd.grad` where possible.
+
+    `autograd.backward` would also fill the `grad` of the user's tensors that a function has captured. It is
+    used only for a reentrant checkpoint, which does not support `autograd.grad`.
+    """
     if not _is_reentrant(outputs):
         return torch.autograd.grad(outputs, wanted, upstream, allow_unused=True)
     for tensor in wanted:
@@ -252,7 +255,7 @@ def _laid_out(x: Any, handling: Handling) -> Any:
     if handling is Handling.TRANSPOSED and x.ndim > 1:
         return x.transpose(0, -1).contiguous().transpose(0, -1)
     if handling in _LAYOUTS and x.ndim:
-        # The first column is no part of the tensor either, so that it starts past the start of its memory.
+        # Taking the odd columns gives the tensor both a stride of 2 and a storage offset.
         return x.new_ones(*x.shape[:-1], 2 * x.shape[-1] + 1)[..., 1::2].copy_(x)
     return x.clone()
 
@@ -266,12 +269,12 @@ def _upstream_laid_out(upstream: Any, handling: Handling) -> Any:
 
 
 def _another(x: Any) -> Any:
-    """Other values from the same domain."""
+    """An input for a second forward pass: the same values reordered, so that they stay in the domain."""
     return x.flatten().roll(1).reshape(x.shape) if x.requires_grad else x.clone()
 
 
 def _copied(module: Any) -> Any:
-    """`deepcopy` refuses a tensor that a forward pass has left in the module, as `weight_norm` does."""
+    """A deep copy. `deepcopy` alone refuses a module that keeps a computed tensor, as `weight_norm` does."""
     held = [x for part in module.modules() for x in vars(part).values() if isinstance(x, torch.Tensor)]
     return deepcopy(module, {id(x): x.detach().clone() for x in held if not x.is_leaf})
 

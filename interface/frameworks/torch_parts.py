@@ -76,7 +76,7 @@ def torch_parts(call: Callable[[], Sequence[Any]], sources: Sequence[Any]) -> Pa
 
 
 class _PartsTracer:
-    """A tensor is known by its memory and its view of that, so that writes reach the other views."""
+    """Records what is known of each tensor by its storage and view, so that a write reaches every view."""
 
     def __init__(self) -> None:
         self.parts = Parts()
@@ -132,7 +132,7 @@ class _PartsTracer:
         return None
 
     def _overwrite(self, y: Any, value: Dependent | None) -> None:
-        """Other views of the memory now hold a mixture of old and new entries."""
+        """Records a write to `y` in place, after which other views of its storage mix old and new entries."""
         views = self._known[y.untyped_storage()]
         whole = y.is_contiguous() and y.numel() * y.element_size() == y.untyped_storage().nbytes()
         if whole:
@@ -145,7 +145,10 @@ class _PartsTracer:
             self.write(y, _stored(value, y, 1))
 
     def _value(self, operator: Any, given: dict[str, Any]) -> Dependent | None:
-        """None, for a constant. Random draws are constants, since (A1) is asked for each draw."""
+        """What is known of an operation's result, or None if the result is a constant.
+
+        Random draws count as constants, since (A1) is claimed for each fixed draw.
+        """
         name = torch_name(operator)
         if "empty" in name:
             return _UNSEEN
@@ -177,7 +180,8 @@ class _PartsTracer:
 
 
 def _stored(value: Dependent, y: Any, count: int) -> Dependent:
-    """Each of several results is a tensor of its own."""
+    """What to record for `y`, one of an operation's `count` results. Several results are different tensors,
+    so each gets its own `Smooth`."""
     if isinstance(value, Unproved):
         return value if y.is_floating_point() else Unproved(value.why)
     if not (y.is_floating_point() or value.expr.op == "where"):

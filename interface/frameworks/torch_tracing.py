@@ -35,7 +35,8 @@ REDUCTIONS = {
     "min": "min",
 }
 PRODUCTS = {"dot", "mv", "mm", "bmm", "addmm"}
-# What `max` returns beside the values. It is the symbol of no input, so a result that uses it is refused.
+# Stands for the indices that `max` returns. It is the symbol of no input, so a result that uses it is
+# refused.
 _POSITION = Expr("param", value=-1)
 
 
@@ -57,7 +58,7 @@ def trace_torch(function: Function, x: Any, symbols: Mapping[Any, Elements]) -> 
 
 
 class _Tracer:
-    """Expressions belong to storages, so that a view needs no rule, and sees what is done to its base."""
+    """Keeps the expressions by storage, so that a view needs no rule, and sees writes to its base."""
 
     def __init__(self) -> None:
         self._storages: dict[Any, tuple[Any, Elements]] = {}

@@ -18,8 +18,8 @@ from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.grammar import CONSTANTS
 from backproof.theory.formulas.names import parameter_name
 
-# These inputs differ in size and in range, so that a value computed outside the tracer is not taken for a
-# constant.
+# Code is traced on both inputs, which differ in size and in range. A value that it computes outside the
+# framework looks like a constant, but then gives two different formulas.
 _EXAMPLES = ((-30.0, -2.0, -0.25, 0.0, 0.5, 3.0, 40.0), (-1.5, 0.75))
 
 
@@ -53,7 +53,10 @@ def formula_of(activation: Any) -> Formula:
 
 
 def family_of(module: Any) -> Family:
-    """A module that uses its parameters out of the tracer's sight, as with `.item()`, has none left open."""
+    """The module's formula, with its learned parameters as open parameters.
+
+    If the tracer cannot follow the parameters, as through `.item()`, their present values become constants.
+    """
     name, function = name_of(module), as_function(module)
     assert isinstance(function, Flattened)
     present, values, symbols = {}, {}, {}

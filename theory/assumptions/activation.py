@@ -1,4 +1,4 @@
-"""The decider for (A1), and for the second derivative that Wu et al. 2005 ask for besides."""
+"""The decider for (A1), and for whether g″ exists everywhere, which Wu et al. 2005 also require."""
 
 from itertools import pairwise
 

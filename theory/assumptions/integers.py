@@ -1,4 +1,4 @@
-"""A schedule is evaluated at whole numbers only. These rewrites use that, and keep its values there."""
+"""Simplifications of a schedule that are valid because its variable only takes whole numbers."""
 
 import math
 from fractions import Fraction
@@ -27,7 +27,7 @@ from backproof.theory.formulas.expression import (
 )
 from backproof.theory.formulas.rewriting import lower
 
-# Up to this period every residue class is examined; beyond it, only a few.
+# For a period up to this, every residue class m = period·k + r is examined. For a longer one, only a few are.
 LONGEST_PERIOD = 64
 
 
@@ -45,13 +45,13 @@ def line_of(expr: Expr) -> tuple[Fraction, Fraction] | None:
 
 
 def _turns(phase: Expr) -> Fraction | None:
-    """The slope of a linear phase in whole turns, if that is rational."""
+    """By how many turns of 2π a linear phase advances in one step, if that number is rational."""
     slope = slope_of(phase)
     return None if slope is None or slope.op == "num" else rational(Algebra().reduced(slope / (2 * PI)))
 
 
 def _denominator(expr: Expr) -> int | None:
-    """A whole number whose product with the expression is whole."""
+    """A whole number d such that d·expr is whole at every step, or None if none is found."""
 
     def visit(node: Expr, args: list[Any]) -> int | None:
         if (value := rational(node)) is not None:
@@ -97,7 +97,7 @@ def residues(expr: Expr, period: int) -> list[int]:
 
 @lru_cache(maxsize=1024)
 def on_class(expr: Expr, period: int = 1, residue: int = 0) -> Expr:
-    """The written expression at period·k + residue, as a lowered expression in k."""
+    """`expr` at m = period·k + residue, as an expression in k: simplified for whole k, and lowered."""
     if period > 1 or residue:
         expr = substitute(expr, {VARIABLE: period * VARIABLE + residue})
     if any(node.op in ("floor", "mod", "pow", *WAVES) for node in steps(expr)):

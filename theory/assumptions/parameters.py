@@ -26,14 +26,14 @@ from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.truth import Truth
 
 _MOST_BOXES = 300
-# The share of the limit on work that one box gets. Splitting a hard box is quicker than going on with it.
+# The share of a proof's limit on work that one box gets. Splitting a hard box is quicker than persisting.
 _SHARE_PER_BOX = 0.02
 
 Decider = Callable[[Formula], Truth]
 
 
 class Interval(NamedTuple):
-    """Values of one parameter. Each end is an exact constant, and is left out unless it is included."""
+    """An interval of one parameter. The ends are exact constants, and by default neither is included."""
 
     low: Expr
     high: Expr
@@ -50,7 +50,7 @@ class Interval(NamedTuple):
 
     @property
     def inner_value(self) -> Expr:
-        """A simple number that is well inside."""
+        """A simple number that lies well inside the interval."""
         if self.is_single:
             return self.low
         with effort():
@@ -78,7 +78,7 @@ def bound(formula: Formula, values: Mapping[str, Expr]) -> Formula:
 
 
 def regions(formula: Formula, ranges: Mapping[str, tuple[Expr, Expr]], decide: Decider) -> list[Region]:
-    """A partition of the closed ranges, in order, in which neighbours with one verdict have been joined."""
+    """Splits the ranges into sorted boxes that each have one verdict. Neighbours that agree are joined."""
     faces = [
         [Interval.single(low), Interval(low, high), Interval.single(high)] for low, high in ranges.values()
     ]
@@ -130,14 +130,14 @@ def _joined_along(name: str, found: list[Region]) -> list[Region]:
 
 
 def _examine(formula: Formula, box: Box, decide: Decider) -> tuple[Truth, list[Box]]:
-    """The verdict on the whole box, or else its parts."""
+    """The verdict on the whole box. If that is undecided, also the smaller boxes to try in its place."""
     widths = {
         name: value_of(make("sub", side.high, side.low)).hi
         for name, side in box.items()
         if not side.is_single
     }
-    # Each parameter is one end of its interval, plus or minus an unknown offset that is above 0. Then an
-    # expression that is 0 at that end is still known not to be 0 inside. Each corner gets a turn.
+    # Each parameter is written as one end of its interval, plus or minus an unknown offset above 0. The
+    # decider can then see that, say, a − 1 is not 0 for 1 < a < 2. Each corner of the box is tried as origin.
     offsets = {name: unknown(Span(arb(0), width, True)) for name, width in widths.items()}
     for turn in itertools.product(("add", "sub"), repeat=len(offsets)):
         ops = dict(zip(offsets, turn, strict=True))
@@ -156,7 +156,10 @@ def _examine(formula: Formula, box: Box, decide: Decider) -> tuple[Truth, list[B
 
 
 def _sign_change(constants: Iterable[Expr], offset: Expr, distance: Expr, interval: Interval) -> Expr | None:
-    """A value of one parameter at which one of these constants, which depend on it by `offset`, is 0."""
+    """Where to split `interval`: a value of the parameter at which one of `constants` changes sign.
+
+    The constants are written in the unknown `offset`, and `distance` gives that offset from the parameter.
+    """
     for constant in constants:
         free = [node for node in steps(constant) if node.op in ("unknown", "drifting")]
         with suppress(Undecided):

@@ -18,7 +18,7 @@ from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.truth import Truth
 
 _MOST_CELLS = 20_000
-# How far to look for a rate that is not positive: as a rule, and when there is known to be one.
+# The largest m at which to look for a rate ≤ 0: ordinarily, and when such a rate is known to exist.
 _HORIZON, _FAR_HORIZON = 2**200, 2**1400
 
 
@@ -64,7 +64,7 @@ def _decide(schedule: Formula) -> Positivity:
 
 
 def _failing_tail(schedule: Formula) -> Positivity:
-    """No late rate is positive. Name the first that is not, or else a later one."""
+    """For a schedule whose late rates are all ≤ 0: the first rate ≤ 0 if it is found, or else a later one."""
     with suppress(OutOfWork, Undecided), effort(0.7):
         if (found := _first_nonpositive(schedule, _FAR_HORIZON)) and found.holds is Truth.NO:
             return found
@@ -81,7 +81,7 @@ def _failure(schedule: Formula, m: int) -> Positivity | None:
 
 
 def _first_nonpositive(schedule: Formula, end: int) -> Positivity | None:
-    """Search below `end`, from the left. None means that every rate there is positive."""
+    """The first rate before m = `end` that is not positive, or None if all are proved to be positive."""
     rate, cells = on_class(schedule.expr), [(0, end - 1)]
     for _ in range(_MOST_CELLS):
         if not cells:
@@ -103,7 +103,7 @@ def _first_nonpositive(schedule: Formula, end: int) -> Positivity | None:
 
 
 def _positive_on(rate: Expr, first: int, last: int) -> bool:
-    """True only if that is proved."""
+    """True only if the rate is proved to be positive from m = `first` to `last`."""
     cell = cycles(first, last)
     if (span := range_of(rate, cell)) and span.sign == 1:
         return True
@@ -112,7 +112,12 @@ def _positive_on(rate: Expr, first: int, last: int) -> bool:
 
 
 def _never_zero(expr: Expr) -> bool:
-    """Each factor stays away from 0, or is rational in one wave with a rational phase (Lindemann)."""
+    """True only if the expression is proved not to be 0 at any whole m ≥ 0.
+
+    Each factor must be bounded away from 0, or be a rational function of one wave such as sin(a·m + b), with
+    a and b rational. By Lindemann's theorem the wave is transcendental wherever a·m + b ≠ 0, and so is no
+    root of a polynomial with rational coefficients.
+    """
     if (span := range_of(on_class(expr), cycles(0))) and span.nonzero:
         return True
     if expr.op in ("mul", "div", "neg", "abs", "sqrt", "pow"):

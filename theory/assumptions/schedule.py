@@ -31,7 +31,7 @@ _NO_COMPARISON = "no comparison was found"
 
 
 class Answer(NamedTuple):
-    """`why` is the comparison that settles it, or what was left open."""
+    """The verdict on one condition. `why` is the comparison that decides it, or why it is undecided."""
 
     holds: Truth
     why: str
@@ -68,7 +68,7 @@ def decide_a2(schedule: Formula) -> Conditions:
 
 
 def meets_a2(schedule: Formula) -> Truth:
-    """The verdict alone, which stops at the first part that fails."""
+    """The verdict on (A2) alone. Unlike `decide_a2`, it stops at the first condition that fails."""
     holds = Truth.YES
     for decide in (_squares_converge, _sum_diverges):
         if (holds := holds & _attempt(decide, _unscaled(schedule)).holds) is Truth.NO:
@@ -77,7 +77,10 @@ def meets_a2(schedule: Formula) -> Truth:
 
 
 def _unscaled(schedule: Formula) -> Formula:
-    """A positive factor decides neither sum. Without it, schedules of one shape share their expansions."""
+    """The schedule without its positive constant factors, which cannot change whether a sum converges.
+
+    Schedules that differ only by such a factor then share their cached expansions.
+    """
 
     def positive(factor: Expr) -> bool:
         span = range_of(lower(factor), LINE) if factor.constant else None
@@ -118,7 +121,10 @@ def _attempt(decide: Callable[[Formula], Answer], schedule: Formula) -> Answer:
 
 
 def _covers(expr: Expr) -> Iterator[tuple[str, list[Leading]]]:
-    """Leading terms that together bound the whole sequence: its own, then one for each residue class."""
+    """Lists of leading terms that bound every late rate: one term for all m, or one for each residue class.
+
+    Each list comes with the words that introduce it in a message.
+    """
     if whole := leading(on_class(expr), UPWARD):
         yield "", [whole]
     if 1 < (period := period_of(expr)) <= LONGEST_PERIOD:
@@ -128,7 +134,7 @@ def _covers(expr: Expr) -> Iterator[tuple[str, list[Leading]]]:
 
 
 def _samples(expr: Expr) -> Iterator[tuple[str, str, Leading]]:
-    """Leading terms along subsequences: where each is taken, and the name of its index."""
+    """Leading terms along subsequences, each after the words for its subsequence and its index's name."""
     if whole := leading(on_class(expr), UPWARD):
         yield "", "m", whole
     period = period_of(expr)
@@ -140,8 +146,9 @@ def _samples(expr: Expr) -> Iterator[tuple[str, str, Leading]]:
         for pinned in subsequences(part, UPWARD, _SLACK):
             if found := leading(pinned, UPWARD):
                 yield f"{place}on a fixed share of the cycles, ", index, found
-    # The steps of a staircase may grow longer. If they grow geometrically, as those of warm restarts do, the
-    # middles hold a fixed share of the cycles. Otherwise only terms that do not tend to 0 count there.
+    # A staircase is a floor whose steps grow longer. If they grow geometrically, as those of warm restarts
+    # do, a fixed share of all cycles lies near the middle of a step. If not, those cycles may be too sparse
+    # to decide a sum, so their leading term is used only if it does not tend to 0.
     for floor, _ in _staircases(rate := on_class(expr)):
         inner = floor.args[0]
         halfway = leading(substitute(rate, {floor: inner - Fraction(1, 2) + drifting(_SLACK)}), UPWARD)
@@ -152,7 +159,7 @@ def _samples(expr: Expr) -> Iterator[tuple[str, str, Leading]]:
 
 
 def _bounded_by(expr: Expr, small: Callable[[Monomial], bool]) -> str | None:
-    """The comparison, if every rate is eventually at most of a size that is `small`."""
+    """Text such as "η_m = O(m^-2)", if the late rates are bounded by monomials that `small` accepts."""
     for place, terms in _covers(expr):
         if all(term.factor.sign == 0 or small(term.scale) for term in terms):
             sizes = dict.fromkeys(
@@ -255,7 +262,7 @@ def _staircases(rate: Expr) -> Iterator[tuple[Expr, int]]:
 
 
 def _across_steps(rate: Expr) -> Iterator[tuple[str, Leading]]:
-    """The ratio less 1, where a staircase goes on to its next value."""
+    """The leading term of η_m/η_{m+1} − 1 at those m where a floor moves to its next value."""
     for floor, direction in _staircases(rate):
         # The argument crosses the whole number `edge`. The floor is edge above it, and edge − 1 below.
         edge = Expr("param", value="edge")

@@ -27,7 +27,7 @@ _HIGHEST_DEGREE, _HIGHEST_DIFFERENTIATED = 64, 3
 
 
 def family(formula: Formula) -> str | None:
-    """`S` if it is bounded and monotone, `P`, `neither`, or None if undecided. It must meet (A1)."""
+    """For a formula that meets (A1): `S` (bounded and monotone), `P`, `neither`, or None if undecided."""
     with suppress(OutOfWork, Undecided), effort():
         bounded = bounds_on_line(formula).g.bounded
         if (polynomial := _is_polynomial(formula.lowered, bounded)) is not Truth.NO:
@@ -38,7 +38,7 @@ def family(formula: Formula) -> str | None:
 
 
 def _is_polynomial(expr: Expr, bounded: Truth) -> Truth:
-    """How fast it grows bounds the degree that it could have, and then it remains to test that degree."""
+    """The growth at ±∞ limits the degree that a polynomial could have, so only that degree is tested."""
     branches = [piece.branch for piece in pieces(expr)]
 
     def everywhere(candidate: Expr) -> bool:
@@ -64,7 +64,7 @@ def _is_polynomial(expr: Expr, bounded: Truth) -> Truth:
 
 
 def _exceeds_degree(expr: Expr, degree: int) -> bool:
-    """True only if some difference of the next order is not 0, as it is for every such polynomial."""
+    """True only if a finite difference of order degree + 1 is not 0, which rules out such a polynomial."""
     origins = [value_of(sample(piece.low, piece.high)) for piece in pieces(expr)[:24]]
     with flint.ctx.workprec(2048):
         for origin in origins:
@@ -79,7 +79,7 @@ def _exceeds_degree(expr: Expr, degree: int) -> bool:
 
 
 def _written_as_polynomial(branch: Expr | None) -> bool:
-    """As it stands, or once whatever cancels has cancelled."""
+    """Whether the branch is visibly a polynomial, either as it is written or after cancelling terms."""
 
     def plain(expr: Expr) -> bool:
         return all(node.constant or _keeps_polynomial(node) for node in steps(expr))

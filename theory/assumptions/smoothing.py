@@ -34,7 +34,10 @@ class Smoothed(NamedTuple):
 
 
 def smoothed(formula: Formula, found: Smoothness, on: tuple[float, float]) -> Smoothed | None:
-    """Each candidate is read back from its text and put to the decider, as a user's formula would be."""
+    """A formula near this one that is proved to meet (A1), or None if none is found.
+
+    Each candidate is printed and parsed again, so that the proof is about the text that the user is shown.
+    """
     try:
         with effort():
             for expr, distance in _candidates(formula, found):
@@ -56,7 +59,11 @@ def _candidates(formula: Formula, found: Smoothness) -> Iterator[tuple[Expr, arb
 
 
 def _patched(expr: Expr, kinks: Sequence[Defect]) -> tuple[Expr, arb]:
-    """Add d·max(w − |t − p|, 0)²/4w at each kink p of size d. The patches lie apart, and peak at d·w/4."""
+    """The expression with its kinks rounded off, and a bound on how much that changes it.
+
+    At a kink p where the slope jumps by d, it adds d·max(w − |t − p|, 0)²/4w. The width w is so small that
+    these patches do not overlap, and each peaks at d·w/4.
+    """
     points = sorted((value_of(kink.point) for kink in kinks), key=lambda point: point.middle)
     gap = min([arb(1), *((b - a).lo for a, b in pairwise(points))])
     if not gap > 1e-100:
@@ -88,7 +95,7 @@ def _writable(node: Expr, args: list[Expr]) -> Expr:
 
 
 def _rounded(node: Expr) -> Expr:
-    """An analytic stand-in for a switch."""
+    """An analytic approximation of abs, sign, max, min, sqrt or where. Any other node is unchanged."""
 
     def size(x: Expr) -> Expr:
         return Expr("sqrt", x**2 + number(_WIDTH**2))

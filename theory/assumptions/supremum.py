@@ -1,4 +1,4 @@
-"""How large the rates of a schedule still get."""
+"""An upper bound on all of a schedule's rates from a given step on."""
 
 import heapq
 
@@ -14,7 +14,7 @@ from backproof.theory.formulas.formula import Formula
 
 
 def sup_rate(schedule: Formula, first: int) -> arb:
-    """An upper bound of the rates from m = first on, usually within 0.1% of the least; else +∞."""
+    """A bound on the rates from m = `first` on, usually within 0.1% of their supremum; or else +∞."""
     try:
         with effort():
             return _highest(on_class(schedule.expr), int(first))
