@@ -22,6 +22,7 @@ from backproof.readers.arguments import whole
 from backproof.readers.code import load_object
 from backproof.readers.parameters import check_used, read_parameters, schedule_sources
 from backproof.reports.report import Report
+from backproof.theory.assumptions.parameters import bound
 from backproof.theory.errors import InputError
 from backproof.theory.formulas.expression import ONE, VARIABLE, Expr, number, substitute, where
 from backproof.theory.formulas.formula import Formula
@@ -115,9 +116,15 @@ def _premise(formula: Formula, ranges: Ranges, start: int) -> Finding:
         counted_from_0 = Formula(expr, formula.variable, formula.name, formula.parameters)
     finding = audit_schedule_family(counted_from_0, own) if own else audit_schedule(counted_from_0)
     summary = finding.summary
-    if finding.evidence.get("first_nonpositive") == 0 and formula(1.0) > 0:
+    if finding.evidence.get("first_nonpositive") == 0 and _counts_from_1(formula, own):
         summary += " If the steps count from 1, give --start 1."
     return replace(finding, summary=summary, evidence={**finding.evidence, "formula": str(formula)})
+
+
+def _counts_from_1(formula: Formula, ranges: Ranges) -> bool:
+    """Whether the first positive rate is at step 1, with each parameter in the middle of its range."""
+    middle = bound(formula, {name: (low + high) / 2 for name, (low, high) in ranges.items()})
+    return bool(middle(1.0) > 0 and not 0 < middle(0.0) < math.inf)
 
 
 def _read(code: Any, start: int) -> list[Formula]:

@@ -184,6 +184,8 @@ def test_rounding_over_a_long_run_is_no_fault(text, root):
 
 def test_steps_may_count_from_one():
     assert "--start 1" in backproof.schedule("1/k")["A2"].summary
+    assert "--start 1" in backproof.schedule("1/k^p", params={"p": (0.6, 1)})["A2"].summary
+    assert "--start 1" not in backproof.schedule("a/(k + 1)", params={"a": (-1, 3)})["A2"].summary
     assert backproof.schedule("1/k", start=1, impl=lambda k: 1 / k).exit_status == 0
     assert backproof.schedule("1/(n log n)", start=2)["A2"].verdict == "proved"
     assert backproof.schedule("(k - 5)^2/k^3", start=1)["A2"].evidence["first_nonpositive"] == 5
