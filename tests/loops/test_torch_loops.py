@@ -85,6 +85,10 @@ def compiled_step(s):
     s.step = step_on(torch.compile(lambda s, x, y: s.loss(s.model(x), y), backend="eager"))
 
 
+def rounded_loss(output, target):
+    return F.cross_entropy(function(torch.round, lambda x, up: up)(4 * output), target)
+
+
 OUTSIDE = torch.Generator()
 UNOBSERVABLE = {
     "another loss": ({"loss": focal}, "gradient", "loss=lambda output, target"),
@@ -125,6 +129,11 @@ UNOBSERVABLE = {
     "a compiled step": ({"prepare": compiled_step}, "gradient", "outside any function that torch.compile"),
     "a straight-through estimator": (
         {"model": lambda: mlp(function(torch.round, lambda x, up: up))},
+        "backward",
+        "stands in",
+    ),
+    "a straight-through estimator in the stated loss": (
+        {"loss": rounded_loss, "stated": {"loss": rounded_loss}},
         "backward",
         "stands in",
     ),

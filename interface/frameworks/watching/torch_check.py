@@ -131,7 +131,7 @@ def check_window(
             plain = not replay.strays and (loss.direct or all(len(each) == 1 for each in loss.cotangents))
             if loss.function:
                 check_backward(of_loss := Ledger(loop.backward.claim), loop.steps, loss.function)
-                loop.backward.fault = of_loss.fault
+                loop.backward.fault, loop.backward.doubt = of_loss.fault, loop.backward.doubt or of_loss.doubt
             check_backward(
                 loop.backward,
                 loop.steps,
