@@ -96,8 +96,8 @@ def details(finding: Finding) -> list[Table]:
         ),
         Table(
             "What covers it",
-            "Only the conditions on the activation are compared here. "
-            "Each result also has its own on the rates.",
+            "Only each result's conditions on the activation are checked here. "
+            "Each also has conditions on the learning rates.",
             ["result", "covers it", "asks for"],
             [
                 ["Wu et al. 2011", "yes", "(A1)"],

@@ -66,17 +66,23 @@ def _broken_lemma(formula: Formula, kink: Defect, repair: Formula | None) -> Fin
         after = _residuals(repair, formula, kink, side * slopes[side > 0], side, rates, digits)
         series.append(Series("smoothed", rates, after, "linked"))
     caption = (
-        "Lemma 4.4 needs this to stay bounded as η falls, towards the left. Across a kink it grows as 1/η."
+        "ρ is how far a step departs from the gradient step at the cycle's start. Lemma 4.4 needs ‖ρ‖/η² to "
+        "stay bounded as η falls, towards the left. Across a kink it grows as 1/η."
     )
     plot = Plot("A cycle that crosses the kink", caption, "η", "‖ρ‖ / η²", series, log_x=True, log_y=True)
     evidence = {"at": kink.at, "rates": rates, "ratios": sizes, "order": order, "digits": digits}
     if not abs(order - 1) < 0.05:
         return Finding(
-            claim, formula.name, Verdict.UNDECIDED, "No network was found that shows it.", evidence
+            claim,
+            formula.name,
+            Verdict.UNDECIDED,
+            "No network was found on which the kink breaks the lemma.",
+            evidence,
         )
     summary = (
-        f"On a unit that crosses {formula.variable} = {kink.at:.6g}, the term that should be O(η²) has order "
-        f"{order:.2f}: ‖ρ‖/η² grows from {sizes[0]:.3g} to {sizes[-1]:.3g} as η falls to {rates[-1]:.0e}."
+        f"On a unit that crosses {formula.variable} = {kink.at:.6g}, the term ρ that should be O(η²) has "
+        f"order {order:.2f}: ‖ρ‖/η² grows from {sizes[0]:.3g} to {sizes[-1]:.3g} as η falls to "
+        f"{rates[-1]:.0e}."
     )
     return Finding(claim, formula.name, Verdict.REFUTED, summary, evidence, [plot], expected=Verdict.REFUTED)
 

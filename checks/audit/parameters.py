@@ -58,11 +58,11 @@ def family_finding(
         witness = _member(formula, next(region.box for region in found if region.holds is Truth.NO))
         fault = premise(witness)
         evidence = dict(fault.evidence) | evidence | {"witness": witness.name}
-        sentences.append(f"With {witness.name} there is a fault. {fault.summary}")
+        sentences.append(f"Take {witness.name}. {fault.summary}")
     if undecided:
         sentences.append(f"Undecided for {undecided}.")
     rows = [[_listed([region.box]), VERDICTS[region.holds]] for region in found[:_MOST_ROWS]]
-    caption = "Each verdict is for every value in its row, and not for samples."
+    caption = "Each verdict covers every value in its row, not only a sample of them."
     if len(found) > _MOST_ROWS:
         caption += f" These are the first {_MOST_ROWS} of {len(found)} regions; the evidence has them all."
     table = Table(f"({claim}) by parameter", caption, ["values", f"({claim})"], rows)

@@ -26,6 +26,11 @@ _FAILURES = {
     "sum-diverges": "The rates do not sum to ∞",
     "squares-converge": "The squares sum to ∞",
 }
+_QUESTIONS = {
+    "positive": "every rate is positive",
+    "sum-diverges": "the rates sum to ∞",
+    "squares-converge": "the squares have a finite sum",
+}
 
 
 @own_settings()
@@ -38,7 +43,9 @@ def activation_premise(formula: Formula, on: tuple[float, float] | None = None) 
         summary = _refutation(found, formula.variable)
         evidence |= _defect_evidence(found)
     else:
-        summary = f"Holds on all of ℝ: {found.why}." if proved else f"No proof and no fault: {found.why}."
+        summary = (
+            f"Holds on all of ℝ: {found.why}." if proved else f"Neither proved nor refuted: {found.why}."
+        )
     if proved and on is not None:
         sups = [sup_abs(formula, order, *on, tolerance=_TOLERANCE, cells=_CELLS) for order in range(3)]
         evidence |= {"on": list(on), **{key: sup.floats for key, sup in zip(SUPREMA, sups, strict=True)}}
@@ -122,7 +129,7 @@ def schedule_premise(formula: Formula) -> Finding:
     if failed:
         summary = " ".join(f"{_FAILURES[name]}: {parts[name].why}." for name in failed)
     elif undecided:
-        summary = " ".join(f"No answer on {name}: {parts[name].why}." for name in undecided)
+        summary = " ".join(f"Undecided whether {_QUESTIONS[name]}: {parts[name].why}." for name in undecided)
     else:
         summary = (
             f"The rates are positive; {conditions.sum_diverges.why}; and {conditions.squares_converge.why}."

@@ -16,7 +16,7 @@ from backproof.theory.formulas.truth import Truth
 
 _CYCLES = 100_000
 _SHOWN = np.unique(np.geomspace(1, _CYCLES, 400).astype(int))
-_FALLING = "(A2) allows a final slope between −1 and −½ on these axes."
+_FALLING = "On these logarithmic axes, (A2) allows a final slope between −1 and −½."
 _CONDITIONS = {
     "positive": "η_m > 0",
     "sum-diverges": "Σ η_m = ∞",
@@ -72,7 +72,7 @@ def conditions(finding: Finding) -> Table:
         [label, asked, VERDICTS[Truth(parts[key]["holds"])], parts[key]["why"]]
         for (key, label), asked in zip(_CONDITIONS.items(), _ASKED_BY, strict=True)
     ]
-    caption = "Theorem 3.1 needs only the first three. Comparisons hold for all large m."
+    caption = "The convergence theorem needs only the first three. The bounds given hold for all large m."
     return Table("Conditions", caption, ["condition", "asked by", "verdict", "because"], rows)
 
 

@@ -21,7 +21,7 @@ from backproof.checks.progress import progress
 from backproof.theory.formulas.formula import Formula
 
 _CLAIMS = ("impl.value", "impl.derivative", "impl.finite", "impl.accuracy")
-_NO_SLOPE = "the slope is not checked, as there is no autograd. Give the derivative to check it."
+_NO_SLOPE = "the slope is not checked, as the code has no autograd. Give its derivative with --derivative."
 
 Result = tuple[Scan, Faults]
 
@@ -105,7 +105,7 @@ class _Audit:
         count = done.judged
         passed = f"the {judge.quantity} agrees with the formula at {counted(count, 'input')}"
         if faults.inaccurate:
-            passed = f"the {judge.quantity} follows the formula, but for errors that float64 does not make"
+            passed = f"the {judge.quantity} follows the formula, apart from errors that vanish in float64"
         finding = self._judged(_CLAIMS[judge.order], [faults.crash, faults.wrong], count, passed + ".")
         diagnosis = diagnose(judge, done.call) if finding.failed else None
         extra: dict[str, Any] = {"diagnosis": diagnosis} if diagnosis else {}
@@ -146,7 +146,9 @@ class _Audit:
         if finding.failed:
             summary += f" Up to {self.dtype.tolerance:.1g} of the function's scale is allowed."
         if finding.holds and (notes := [faults.coarse for _, faults in results if faults.coarse]):
-            summary += f" Noted, as large only in relative terms: {self._described(notes[0])}"
+            summary += (
+                f" One error is allowed but large relative to the true result: {self._described(notes[0])}"
+            )
             evidence |= {**self._evidence(notes), "noted": True}
         marks = [(evidence["at"], "noted" if finding.holds else "witness")] if "at" in evidence else []
         plots = ulp_plots(errors, self.dtype.name, marks) if worst else []
@@ -205,7 +207,7 @@ def _unless_unsettled(finding: Finding, count: int) -> Finding:
         return finding
     summary = (
         f"{finding.summary} But {count:,} float32s were not judged, as the formula overflows or cancels in "
-        "float64 there. Write it in a form that does not."
+        "float64 there. Rewrite the formula in a numerically stable form."
     )
     return replace(finding, verdict=Verdict.UNDECIDED, summary=summary)
 

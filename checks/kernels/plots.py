@@ -31,7 +31,7 @@ def ulp_errors(scan: Scan, faults: Faults) -> tuple[Array, Array]:
 
 def ulp_plots(errors: Errors, dtype: str, marks: Sequence[tuple[float, str]]) -> list[Plot]:
     """`errors` are by quantity, and each of `marks` is a witness."""
-    caption = "The worst in each stretch of inputs. Lower is better, and 0.5 is correct rounding."
+    caption = "The worst error in each small range of inputs. Lower is better, and 0.5 is correct rounding."
     near = [_worst(name, x, ulps, np.abs(x) <= _NEAR, np.positive) for name, (x, ulps) in errors.items()]
     whole = [
         _worst(f"{name}, t {'<' if sign < 0 else '>'} 0", np.abs(x), ulps, sign * x > 0, np.log)

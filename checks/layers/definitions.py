@@ -42,7 +42,8 @@ class LayerDefinition(NamedTuple):
             return Finding("A1", self.name, Verdict.PROVED, summary, required=True)
         finding = activation_premise(self.gate)
         summary = (
-            f"The layer is g(a)·b with g = {self.gate.name}, and meets (A1) just if g does. {finding.summary}"
+            f"The layer is g(a)·b with g = {self.gate.name}, and meets (A1) exactly when g does. "
+            f"{finding.summary}"
         )
         return replace(finding, subject=self.name, summary=summary)
 

@@ -114,7 +114,8 @@ def domain_of(layer: Layer, rng: np.random.Generator) -> LayerDomain | None:
                 break
         if values.get(name) is not Values.REAL:
             notes.append(
-                f"{name} is given {values.get(name, 'only the values that it came with')}, as others fail."
+                f"{name} is given only {values.get(name, 'the values that it came with')}, "
+                "as the layer raises or is not finite on others."
             )
     domain = LayerDomain(layer, base, values, free, tuple(notes))
     constant = [name for name in values if _is_constant(domain, name, rng)]

@@ -56,18 +56,22 @@ class LayerAudit:
         responses = [layer.attempt(self._ordinary[0]) for _ in range(2)]
         first, second = (response.outputs if response else {} for response in responses)
         if not all(np.array_equal(y, second.get(name, np.nan)) for name, y in first.items()):
-            text = "two equal calls differ. Draw random numbers from the framework, and keep no other state."
+            text = (
+                "two identical calls give different outputs. Make the layer take its random numbers from its "
+                "framework, and keep no other state between calls."
+            )
             return self._finding(claim, layer.widest, Verdict.UNDECIDED, text)
         if not self._example_is_finite():
             text = (
-                "the output is not finite at the example inputs. If they are outside its domain, give others."
+                "the output is not finite at the example inputs. "
+                "If they are outside the layer's domain, give others."
             )
             return self._finding(claim, layer.widest, Verdict.UNDECIDED, text)
         if definition is None:
             same = (
                 "is the same however the tensors lie in memory"
                 if Handling.STRIDED in layer.handlings
-                else "repeats"
+                else "is the same in each call"
             )
             text = f"the output {same}. No formula was given to compare it with."
             return self._finding(claim, layer.widest, Verdict.OBSERVED, text)
@@ -77,7 +81,8 @@ class LayerAudit:
         layer, claim = self.domain.layer, "impl.value"
         if (reading := closest(layer, definition, self.domain.base)) is None:
             text = (
-                f"the inputs and the output do not have the shapes of {definition.name}. Leave that name out."
+                f"the inputs and the output do not have the shapes that {definition.name} needs. "
+                "Change the shapes, or audit the code without a definition."
             )
             return self._finding(claim, layer.widest, Verdict.UNDECIDED, text)
         find = partial(departure, layer, definition.readings[reading])
@@ -152,7 +157,7 @@ class LayerAudit:
         flaws = [(flaw, "") for flaw in map(precision.flaw, usual) if flaw]
         flaws += [(flaw, _excuse(flaw, name, unused)) for flaw in map(precision.flaw, unusual) if flaw]
         passes = (
-            (precision.finite, "there is no needless NaN or infinity on {}."),
+            (precision.finite, "no result that the dtype can hold is NaN or infinite, on {}."),
             (
                 precision.accurate,
                 f"outputs and gradients agree with {layer.widest} on {{}}, to {precision.tolerance:.1g} of "

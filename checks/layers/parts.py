@@ -154,7 +154,7 @@ class Parts:
 
     def finding(self, subject: str) -> Finding:
         if self.doubt:
-            summary = f"Not shown, as the layer {self.doubt.why}."
+            summary = f"Not proved, as the layer {self.doubt.why}."
             return Finding("A1", subject, Verdict.UNDECIDED, summary, {"reason": self.doubt.why})
         names = list(self.names)
         listed = ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (

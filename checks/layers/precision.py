@@ -76,7 +76,7 @@ class Precision:
             return _crash(trial, error)
         for key, x in true.items():
             if got[key].shape != x.shape:
-                return Flaw(trial, *key, problem=f"gives {key[1]} the shape {got[key].shape} for {x.shape}")
+                return Flaw(trial, *key, problem=f"gives {key[1]} the shape {got[key].shape}, not {x.shape}")
         if self._sum_overflows(trial, got, true):
             return None
         self.finite += 1
@@ -243,7 +243,10 @@ class Precision:
                     broken = not (np.isfinite(y).all() or np.isfinite(narrow.outputs[name]).all())
                     if broken and largest(before.outputs[name]) < 1e30:
                         return Flaw(
-                            scaled(factor), "value", name, problem="overflows, although its results are small"
+                            scaled(factor),
+                            "value",
+                            name,
+                            problem="overflows, although the true results are small",
                         )
                 break
         return None

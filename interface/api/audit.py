@@ -40,8 +40,8 @@ def audit(
 
     A formula is text, a catalogue name, a `torch.nn.Module`, or a PyTorch or JAX function. `params` gives
     each parameter a value, or a range as `(low, high)`. `impl` and `derivative` are code to check against
-    the formula, in each `dtype`, and with `exhaustive` at every float32. `examples` is the size of the
-    property campaign, and 0 leaves it out.
+    the formula, in each `dtype`, and with `exhaustive` at every float32. `examples` is the number of
+    generated networks on which the lemmas are tested with this activation, and may be 0.
 
     With example `inputs` (a tuple, or a dict of keywords) or their `shape`, the code may be any PyTorch or
     JAX layer or loss. Its gradients are checked against differences, and each dtype against float64.

@@ -46,7 +46,7 @@ def subject_of(activation: Any) -> TracedCode:
     if family:
         choices += [
             f"{label} differs between channels, and the code is compared with the formula at the first "
-            f"channel's, {family.present[label]:.6g}."
+            f"channel's value, {family.present[label]:.6g}."
             for label, (least, greatest) in family.values.items()
             if least < greatest
         ]
@@ -97,7 +97,7 @@ def _callable(code: Any) -> Function:
     except TypeError as error:
         raise InputError(
             f"{name_of(function)} cannot be called with one argument: {error}. "
-            f"Bind the others, as functools.partial does. {_AS_LAYER}"
+            f"Bind its other arguments with functools.partial. {_AS_LAYER}"
         ) from None
     return function
 

@@ -50,7 +50,10 @@ def layer_report(
             "Write --impl module:name --shape 4,8, or audit(layer, inputs=(x,)) in Python."
         )
     if shape is not None and str(meant).isdigit():
-        raise InputError(f"{meant} stands apart from the shape. Join the sizes by commas, as in --shape 4,8.")
+        raise InputError(
+            f"{meant} was taken for a formula, not as part of --shape. "
+            "Join the sizes by commas, as in --shape 4,8."
+        )
     formula = None if meant is None or callable(meant) or defined(meant) else read_activation(meant, values)
     formula = meant if isinstance(meant, Formula) else formula
     check_used(values, [formula] if formula else [])
@@ -148,4 +151,4 @@ def _parts(adapter: Adapter, domain: LayerDomain) -> Parts:
     try:
         return adapter.parts(domain.base)
     except KernelError as error:
-        return Parts(doubt=Unproved(f"{error} when its operations are followed"), multiplies=True)
+        return Parts(doubt=Unproved(f"{error} when its operations are traced"), multiplies=True)

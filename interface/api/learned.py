@@ -50,8 +50,8 @@ def audit_learned(
         )
         premise = replace(premise, summary=f"For {examined}: {premise.summary}") if others[room:] else premise
     choice = (
-        f"{name} has learned parameters, which is outside Theorem 3.1. (A1) is decided at their present "
-        f"values, and for {examined}. Choose others with --param NAME=LO..HI."
+        f"{name} has learned parameters, which the convergence theorem does not cover. (A1) is decided at "
+        f"their present values, and for {examined}. Choose others with --param NAME=LO..HI."
     )
     subject = f"{name}, as it learns"
     return Learned(replace(premise, subject=subject), replace(gradients, subject=subject), choice)

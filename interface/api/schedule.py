@@ -55,19 +55,23 @@ def schedule(
         impl = built(load_object(impl) if isinstance(impl, str) else impl, lr)
     compared = impl is not None and bool(formulas)
     if steps and not compared:
-        raise InputError("--steps says how far code is compared with a formula. Give a formula and --impl.")
+        raise InputError(
+            "--steps is the number of steps at which code is compared with a formula. Give both a formula "
+            "and --impl, or leave --steps out."
+        )
     schedules, choices = [], []
     for source in schedule_sources(formulas or ([] if impl is None else [impl])):
         if is_scheduler(source) or (callable(source) and not isinstance(source, Formula)):
             schedules += _read(source, start)
-            choices.append(f"The formula of {name_of(source)} was read from its code, and gives its rates.")
+            choices.append(f"The formula of {name_of(source)} was read from its code, and matches its rates.")
         else:
             schedules.append(Formula.schedule(source, values | {ANY_RATE: ONE}))
     check_used([name for name in values if name != "lr" or impl is None], schedules)
     if any(ANY_RATE in formula.parameters for formula in schedules):
         if compared:
             raise InputError(
-                "The code is compared with the rates themselves. Give the optimizer's, with --param lr=VALUE."
+                "The formula depends on the optimizer's rate, which is needed to compare it with --impl. "
+                "Give that rate with --param lr=VALUE."
             )
         choices.append("The optimizer's rate is taken to be 1. Give it with --param lr=VALUE.")
     if compared and (len(schedules) != 1 or ranges):
@@ -139,8 +143,8 @@ def _read(code: Any, start: int) -> list[Formula]:
         finding = compare_rates(formula, rates._replace(failure=None) if len(rates.values) else rates)
         if finding.failed:
             raise InputError(
-                f"Cannot read a formula from {name}: it seems to be {formula}, but it is not. "
-                f"{finding.summary} Give the formula as text, and this as its implementation."
+                f"Cannot read a formula from {name}: tracing gives {formula}, which does not match the "
+                f"code's rates. {finding.summary} Give the formula as text, and the code with --impl."
             )
         found.setdefault(formula.expr, group)
     return [

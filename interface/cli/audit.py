@@ -15,7 +15,8 @@ def audit(
         ),
     ] = None,
     on: Annotated[
-        tuple[float, float], typer.Option(metavar="LO HI", help="Where the constants are enclosed.")
+        tuple[float, float],
+        typer.Option(metavar="LO HI", help="The interval on which to bound g, g′ and Lip g′."),
     ] = (-4.0, 4.0),
     param: Annotated[
         list[str] | None,
@@ -43,10 +44,12 @@ def audit(
         bool, typer.Option("--exhaustive", help="Try the code on every finite float32.")
     ] = False,
     catalogue: Annotated[bool, typer.Option("--catalogue", help="Audit every named activation.")] = False,
-    examples: Annotated[int, typer.Option(metavar="N", help="Cases in the campaign; 0 leaves it out.")] = 20,
+    examples: Annotated[
+        int, typer.Option(metavar="N", help="Generated networks to test the lemmas on; 0 for none.")
+    ] = 20,
     seed: Annotated[int, typer.Option(metavar="S", help="The seed of whatever is random.")] = 0,
 ) -> Any:
-    """Decide whether an activation meets (A1), certify its constants, and check its code or a layer's."""
+    """Decide whether an activation is smooth enough for the theory (A1), and check its code or a layer's."""
     from backproof.api import audit as api
 
     return api.audit(

@@ -45,7 +45,7 @@ class Framework(NamedTuple):
 
 class _OtherLibrary(KernelError):
     def __init__(self, library: str) -> None:
-        super().__init__(f"returns an array of {library} for one of another library")
+        super().__init__(f"returns a {library} array when given another library's array")
         self.library = library
 
 
@@ -193,7 +193,7 @@ def _output(result: Any, argument: Any, points: Array, dtype: str, library: str)
         raise _OtherLibrary(found)
     values, eps = to_numpy(result)
     if values.shape != points.shape:
-        raise KernelError(f"returns the shape {values.shape} for the shape {points.shape}")
+        raise KernelError(f"returns the shape {values.shape} for an input of shape {points.shape}")
     if values.dtype.kind == "f" and eps != EPSILONS[dtype]:
         habits.append(f"returns {dtype_name(eps)}")
     return Output(values.astype(np.float64), tuple(habits))

@@ -89,7 +89,7 @@ def jax_operation(equation: Any, values: Sequence[Any]) -> Expr:
 
 
 def unknown(name: str) -> KernelError:
-    return KernelError(f"uses the operation {name}, which is not an elementwise one that formulas have")
+    return KernelError(f"uses the operation {name}, which has no counterpart in an elementwise formula")
 
 
 def operation(row: Definition, args: Sequence[Any], keywords: Mapping[str, Any], dtype: str) -> Expr:
@@ -138,7 +138,7 @@ def operand(element: Any) -> Expr:
 def check_no_nan_test(expr: Expr) -> None:
     tested = (node.args[0] for node in nodes(expr) if node.op == "eq" and node.args[0] is node.args[1])
     if any(map(partial_terms, tested)):
-        raise KernelError("tests whether a result is NaN or infinite, which no real number is")
+        raise KernelError("tests whether a result is NaN or infinite, which a formula cannot express")
 
 
 def _value(argument: Any) -> Value:
@@ -160,7 +160,7 @@ def _stored(value: Expr, dtype: str) -> Expr:
     if value.op == "where" and value.args[1:] == (ONE, ZERO):
         return value
     if not dtype.endswith(("int32", "int64")) or "uint" in dtype:
-        raise KernelError(f"converts to {dtype}, which does not hold every number")
+        raise KernelError(f"converts to {dtype}, whose limited range a formula cannot express")
     return value if _is_whole(value) else operation(ATEN["trunc"], [value], {}, "float")
 
 

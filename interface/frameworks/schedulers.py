@@ -94,7 +94,8 @@ def expression_of(code: Any, group: int) -> Expr:
     except KernelError as error:
         raise InputError(
             f"Cannot read a formula from {name_of(code)}: given a symbol for the step, it {error}. "
-            "Its values never decide (A2), so give the formula as text, and this as its implementation."
+            "Sampled rates never decide (A2), so give the formula as text; "
+            "schedule --impl can then check the code against it."
         ) from error
 
 
@@ -109,7 +110,7 @@ def _check_has_rates(code: Any) -> None:
 
 def _optimizer(name: str, lr: float | None) -> Any:
     if lr is None or lr < 0:
-        raise InputError(f"{name} needs an optimizer. Give that a rate, as in --param lr=0.1.")
+        raise InputError(f"{name} needs an optimizer. Give the optimizer's rate, as in --param lr=0.1.")
     import torch
 
     return torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=lr, momentum=0.9)
@@ -154,7 +155,7 @@ def _collected(name: str, first: int, count: int, rates: Callable[[int], list[An
     except KernelError as error:
         if not rows and isinstance(error.__cause__, TypeError):
             raise InputError(
-                f"At its first step, {name} {error}. It must give a number for a step."
+                f"At its first step, {name} {error}. Make it take the step's number and return the rate."
             ) from error
         failure = str(error)
     columns = np.array(rows, float).T if rows else np.empty((1, 0))

@@ -69,7 +69,7 @@ class _Tracer:
 
     def read(self, tensor: Any) -> Elements:
         if tensor.untyped_storage() in self._selections:
-            raise KernelError("picks elements with a mask, and does not put them back with the same")
+            raise KernelError("picks elements with a mask, and does not put them back with the same mask")
         if tensor.numel() > MOST_ELEMENTS or tensor.is_complex():
             raise KernelError(f"uses a tensor that is complex, or has over {MOST_ELEMENTS:,} elements")
         numbers = np.array(tensor.tolist(), object).reshape(tuple(tensor.shape))

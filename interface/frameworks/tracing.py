@@ -48,7 +48,10 @@ def formula_of(activation: Any) -> Formula:
     if isinstance(function, Flattened) and is_module(activation):
         for label, tensor in tensors_of(activation).items():
             if not bool((tensor == function.first_channel(tensor)).all()):
-                raise InputError(f"{name} has several values of {label}, so it is not one function.")
+                raise InputError(
+                    f"{name} has several values of {label}, so its channels compute different functions. "
+                    f"Give a module with one value of {label}."
+                )
     return traced(function, name)
 
 
@@ -109,7 +112,7 @@ def _read(function: Function, name: str, symbols: Mapping[str, Any]) -> Expr:
     scope = "" if framework in (TORCH, JAX, JAX_SCALARS) else " Only PyTorch and JAX code can be traced."
     raise InputError(
         f"Cannot read a formula from {name}: it {problems[0]}.{scope} "
-        "Give the formula, and this as its implementation."
+        "Give the formula as text; audit --impl can then check the code against it."
     ) from problems[0]
 
 

@@ -97,7 +97,7 @@ def restarting(step):
         (restarting, "loop|branches"),
         (lambda m: sum(0.1 for _ in range(m)), "never decide"),
         (lambda m: {0: 1.0}.get(m, 0.5), "never decide"),
-        (lambda m: 1 / (m + 1) if hasattr(m, "bit_length") else 1, "but it is not"),
+        (lambda m: 1 / (m + 1) if hasattr(m, "bit_length") else 1, "does not match"),
         (lambda: 0.1, "positional argument"),
     ],
 )
@@ -226,5 +226,5 @@ def test_a_rate_that_depends_on_the_one_before_is_not_taken_for_a_formula():
         rate /= 2 if step % 4000 == 3999 else 1
         return rate
 
-    with pytest.raises(InputError, match="but it is not"):
+    with pytest.raises(InputError, match="does not match"):
         backproof.schedule(halving)

@@ -114,7 +114,8 @@ def test_a_learned_parameter_is_audited_at_its_present_value_and_over_a_range():
     assert report["impl.value"].holds
     assert report["impl.derivative"].holds
     assert all(
-        words in " ".join(report.choices) for words in ("outside Theorem 3.1", "first channel", "-1.0..6.0")
+        words in " ".join(report.choices)
+        for words in ("theorem does not cover", "first channel", "-1.0..6.0")
     )
     assert audit(module, params={"alpha": (0.5, 4)}, dtype="float16")["A1"].holds
     assert module.training

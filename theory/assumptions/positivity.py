@@ -43,17 +43,19 @@ def _decide(schedule: Formula) -> Positivity:
     rate = on_class(schedule.expr)
     span = range_of(rate, cycles(0))
     if span and span.sign == 1:
-        return Positivity(Truth.YES, "interval arithmetic keeps it above 0 for all m ≥ 0")
+        return Positivity(Truth.YES, "interval arithmetic shows a rate above 0 for all m ≥ 0")
     if span and span.lo >= 0 and _never_zero(schedule.expr):
         return Positivity(
-            Truth.YES, "it is never negative, and a sine of a rational other than 0 is transcendental"
+            Truth.YES,
+            "the rate is never negative, and is never 0 at a whole m, since the sine or cosine of a nonzero "
+            "rational is transcendental",
         )
     periods = dict.fromkeys([1, period_of(schedule.expr)])
     for period in (period for period in periods if period <= LONGEST_PERIOD):
         tails = [settled_sign(on_class(schedule.expr, period, r), UPWARD) for r in range(period)]
         if all(tail and tail.sign == 1 for tail in tails):
             start = period * max(tail.start for tail in tails if tail)
-            proof = f"its leading term keeps it positive from m = {start:,} on, and intervals before that"
+            proof = f"the leading term shows it from m = {start:,} on, and interval arithmetic before that"
             return _first_nonpositive(schedule, start) or Positivity(Truth.YES, proof)
     if (eventual := leading(rate, UPWARD)) and eventual.factor.sign in (0, -1):
         return _failing_tail(schedule)
@@ -71,7 +73,7 @@ def _failing_tail(schedule: Formula) -> Positivity:
     tail = settled_sign(on_class(schedule.expr), UPWARD)
     if tail and (failure := _failure(schedule, tail.start)):
         return failure._replace(why=f"{failure.why}, and perhaps earlier too")
-    return Positivity(Truth.NO, "its leading term keeps it at or below 0 from some point on")
+    return Positivity(Truth.NO, "the leading term keeps the rate at or below 0 from some point on")
 
 
 def _failure(schedule: Formula, m: int) -> Positivity | None:
@@ -98,7 +100,7 @@ def _first_nonpositive(schedule: Formula, end: int) -> Positivity | None:
             elif failure := _failure(schedule, first):
                 return failure._replace(first=True)
     return Positivity(
-        Truth.UNKNOWN, f"it is positive below m = {first:,}, where the search reached its limit"
+        Truth.UNKNOWN, f"the rate is positive below m = {first:,}, where the search reached its limit"
     )
 
 

@@ -27,7 +27,7 @@ from backproof.theory.formulas.rewriting import lower
 from backproof.theory.formulas.truth import Truth
 
 _SLACK = Span(arb(-(2.0**-20)), arb(2.0**-20))
-_NO_COMPARISON = "no comparison was found"
+_NO_COMPARISON = "no comparison with a known sequence was found"
 
 
 class Answer(NamedTuple):
@@ -185,7 +185,7 @@ def _squares_converge(schedule: Formula) -> Answer:
         return Answer(Truth.YES, f"{why}, whose squares have a finite sum")
     why = _exceeds(schedule.expr, small)
     return (
-        Answer(Truth.NO, f"{why}, and the squares of that have no finite sum")
+        Answer(Truth.NO, f"{why}, whose squares have no finite sum")
         if why
         else Answer(Truth.UNKNOWN, _NO_COMPARISON)
     )
@@ -208,7 +208,7 @@ def _sum_diverges(schedule: Formula) -> Answer:
     for _, terms in _covers(expr):
         large = [term.factor for term in terms if not summable(term.scale)]
         if all(factor.hi <= 0 for factor in large):
-            return Answer(Truth.NO, "its positive terms have a finite sum")
+            return Answer(Truth.NO, "the positive rates have a finite sum")
         if all(factor.lo >= 0 for factor in large) and (why := _exceeds(expr, summable)):
             return Answer(Truth.YES, f"{why}, which has no finite sum")
     for how, averaged in _averages(expr):
