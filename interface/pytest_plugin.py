@@ -20,7 +20,7 @@ _PENDING = pytest.StashKey[list["Report"]]()
 
 
 class _PlainImports:
-    """pytest rewrites the asserts in every module of a plugin's package, which takes seconds for this one."""
+    """Imports backproof's modules without pytest's rewriting of asserts, which would take seconds."""
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:

@@ -8,7 +8,7 @@ import numpy as np
 from backproof.checks.differences import NamedArrays
 from backproof.theory.formulas.arithmetic import Array
 
-# How many times the measured noise, or one rounding, an error may be.
+# An error is allowed this many times the measured noise, or this many roundings.
 MARGIN = 4
 
 
@@ -43,14 +43,15 @@ def clamped(arrays: NamedArrays, bound: float) -> NamedArrays:
 def misfit(
     found: NamedArrays, reference: NamedArrays, slack: float, noise: Mapping[str, float], tiny: float = 0
 ) -> tuple[float, str]:
-    """The worst tensor's error in units of its allowance, and its name.
+    """The largest error of any tensor, divided by the error allowed for it; and that tensor's name.
 
-    `slack` is a share of each tensor's size, `noise` a distance for each, and `tiny` one for each entry.
+    A result of at most 1 is a match. The error allowed is made of `slack`, a fraction of the tensor's norm;
+    `noise`, each tensor's measured rounding error; and `tiny`, an absolute error for each entry.
     """
     if found is reference:
         return 0.0, list(found)[-1]
     sizes = {name: norm(x) for name, x in reference.items()}
-    # A gradient that is 0 in exact arithmetic is all noise, which comes from the others.
+    # A gradient that is 0 in exact arithmetic is pure rounding error, sized by the other tensors.
     floor = slack * hypot(*sizes.values()) / 16 + hypot(*noise.values()) / MARGIN
     errors = []
     for name, x in reference.items():

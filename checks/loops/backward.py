@@ -11,7 +11,7 @@ from backproof.checks.loops.arrays import norm
 from backproof.checks.loops.ledger import Incident, Ledger
 from backproof.theory.formulas.arithmetic import Array
 
-# All tensors are moved at once first. An error above this share sends them to be tried one by one.
+# The first test moves all tensors at once. If its error exceeds this, each tensor is tested alone.
 _SCREEN = TOLERANCE / 10
 _ALL = "all"
 
@@ -20,8 +20,9 @@ _ALL = "all"
 class Differentiated:
     """A forward pass as a function of float64 `weights`, and the `gradient` that its own code gives.
 
-    `slopes` is the gradient at `weights`. `masks` are 0 on entries that are meant to get none. `suspects`
-    names the hand-written parts of the backward pass, and `jumps` an operation whose slope is 0 or nothing.
+    `slopes` is the gradient at `weights`. `masks` are 0 on entries that are meant to get no gradient.
+    `suspects` gives advice on where to look if the backward pass is wrong. `jumps` names a piecewise constant
+    operation in the forward pass, such as `round`.
     """
 
     forward: Callable[[NamedArrays], float]
@@ -56,7 +57,9 @@ def check_backward(ledger: Ledger, step: int, model: Differentiated) -> None:
         if found.verdict == Verdict.REFUTED:
             return _report(ledger, step, model, name, right, found)
         if found.verdict == Verdict.UNDECIDED:
-            ledger.unseen = f"The forward pass is too rough in {name} for its differences to give a slope."
+            ledger.unseen = (
+                f"The forward pass is too irregular in {name} for finite differences to measure its slope."
+            )
             return None
         errors.append(found.error / max(TOLERANCE, 10 * found.noise if found.noise > 0 else 0))
         right = name
@@ -66,7 +69,7 @@ def check_backward(ledger: Ledger, step: int, model: Differentiated) -> None:
 def _all_at_once(
     model: Differentiated, scales: Mapping[str, Array | float], random: np.random.Generator
 ) -> Agreement:
-    """Along one direction through all tensors, so as a function of one number."""
+    """Compare the gradient with central differences along one random direction through all tensors."""
     directions = {
         name: (random.random(w.shape, np.float32) - 0.5) * (2 * scales[name])
         for name, w in model.weights.items()
@@ -78,7 +81,8 @@ def _all_at_once(
         distance = point[_ALL][0]
         return model.forward({name: w + distance * directions[name] for name, w in model.weights.items()})
 
-    # The other two entries cancel. They give the error its unit, which the slope alone may be too small for.
+    # The error is measured relative to the gradient's size, and the slope alone may be near 0 by chance. The
+    # other two entries supply that size, and cancel along the direction (1, 1, 1).
     gradient = np.array([slope, size, -size])
     return compare_along(forward, {_ALL: np.zeros(3)}, _ALL, np.ones(3), gradient)
 
@@ -90,15 +94,14 @@ def _report(
     if model.jumps or (found.claimed and not found.measured):
         cause = (
             f"the forward pass is flat between jumps{f' ({model.jumps})' if model.jumps else ''}, so "
-            "its gradient "
-            "stands in for one that does not exist; if that is meant, pin trainer.backward as undecided"
+            "its gradient stands in for one that does not exist; if that is meant, as in a "
+            'straight-through estimator, accept it with report.expecting({"trainer.backward": "undecided"})'
         )
         return ledger.question(Incident(step, cause, name, evidence))
     if not model.slopes[name].any():
         cause = (
-            "the output depends on it, but it gets no gradient; "
-            "detach(), .data, no_grad() or a conversion cuts "
-            "the graph. If it is meant to be frozen, set requires_grad = False"
+            "the output depends on this parameter, but it gets no gradient; detach(), .data, no_grad() or "
+            "a conversion cuts the graph. If the parameter is meant to be frozen, set requires_grad = False"
         )
     else:
         place = f", and right for {right}" if right else ""

@@ -21,9 +21,10 @@ _WORDS = {
 
 
 class Clipping:
-    """A gradient that shrinks to a round norm was clipped, and so was one that shrinks to the same twice.
+    """Applies the clipping that was stated, and recognises clipping that was not.
 
-    `odd` is a norm that it has shrunk to once.
+    A gradient counts as clipped if it was scaled down to a round norm, such as 0.5, or to the same norm on
+    two steps. `odd` is a norm that is not round and has been seen on one step so far.
     """
 
     def __init__(self, ledger: Ledger, stated: Stated) -> None:
@@ -33,7 +34,10 @@ class Clipping:
         self._thresholds: list[float] = []
 
     def as_stated(self, found: StepGradients, gradient: NamedArrays) -> Iterator[tuple[NamedArrays, float]]:
-        """The clipped gradient, and the further slack that a norm needs. Two clippings have two orders."""
+        """Yield the gradient clipped as stated, with the extra relative error that computing a norm adds.
+
+        If both `clip_norm` and `clip_value` are stated, the loop may apply either first, so both are yielded.
+        """
         if self.bound is None:
             yield self._shortened(found, gradient)
             return
@@ -45,7 +49,7 @@ class Clipping:
     def _shortened(self, found: StepGradients, gradient: NamedArrays) -> tuple[NamedArrays, float]:
         if self.limit is None or not (size := whole_norm(gradient.values())):
             return gradient, 0.0
-        # Other gradients may count towards the norm, and then leave these less room.
+        # The loop may clip these gradients together with others, which then take up part of the limit.
         shared = hypot(whole_norm(found.got.values()), found.other_norm) <= self.limit * (
             1 + found.norm_slack
         )
@@ -65,7 +69,8 @@ class Clipping:
             groups.setdefault(
                 next((r for r in groups if isclose(r, ratio, rel_tol=slack)), ratio), []
             ).append(got[name])
-        # All were shrunk together, and a gradient that is mere noise strays from the rest.
+        # If one factor fits all tensors, use it: a tensor that is only rounding error has a meaningless ratio
+        # of its own.
         if found.is_got(times(common := along(got, due), due), slack):
             groups = {common: list(got.values())}
         shrunk = [(ratio, arrays) for ratio, arrays in groups.items() if not isclose(ratio, 1, rel_tol=slack)]
@@ -73,7 +78,7 @@ class Clipping:
         return bool(limits) and all(limits) and self.note("clip_norm", limits[0])
 
     def _limit(self, found: StepGradients, ratio: float, arrays: list[Array]) -> float:
-        """The norm that these were clipped to, in any of the usual norms, or else 0."""
+        """The limit that `arrays` were clipped to, in the 2-norm, max norm or 1-norm; 0 if none fits."""
         if not (0 < ratio < 1 and (size := whole_norm(arrays))):
             return 0.0
         total = sum(float(np.abs(x).sum(dtype=float)) for x in arrays)
@@ -95,7 +100,10 @@ class Clipping:
         return True
 
     def fault(self, found: StepGradients, ratio: float | None) -> str | None:
-        """`ratio` is the multiple of what arrived that the optimizer got, if it got a multiple."""
+        """Describe what is wrong with the step's clipping, or return None.
+
+        `ratio` is the optimizer's gradient divided by the backward passes', or None if it is no multiple.
+        """
         size, top, slack = whole_norm(found.got.values()), peak(found.got.values()), found.norm_slack
         untouched = ratio is not None and isclose(ratio, 1, rel_tol=slack)
         missing = "clipping is missing, or runs before backward() or after step()"

@@ -1,6 +1,6 @@
-"""Whether the theorem covers a watched loop, and if its lemmas do, those along the run.
+"""Whether the convergence theorem covers a watched loop and, if so, whether its lemmas hold on the run.
 
-None of this says whether the code is right, so all its findings are advisory.
+None of this says whether the code is right, so all these findings are advisory.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _LOSSES = ("squared", "cross-entropy")
 
 @dataclass(frozen=True)
 class ModelRead:
-    """What a watcher makes of the model. It has a `perceptron` unless something is `outside` the theory."""
+    """The model as the theory needs it: a `perceptron`, or the reasons why it is `outside` the theory."""
 
     activations: Sequence[Formula] = ()
     outside: Sequence[str] = ()
@@ -50,9 +50,14 @@ def check_coverage(loop: Loop, model: ModelRead, findings: Sequence[Finding], su
     if isinstance(schedule, Formula) and loop.stated.per == "epoch":
         rates = schedule_premise(schedule)
     else:
-        why = "A list of rates never decides (A2). State the schedule as a formula in the epoch m."
+        why = (
+            "(A2) is about all future rates, which those of a finite run cannot show. Give watch schedule= "
+            "as a formula in the epoch m."
+        )
         rates = Finding("A2", subject, Verdict.UNDECIDED, why)
-    smooth = smooth or [Finding("A1", subject, Verdict.SKIPPED, "The model's activations were not read.")]
+    smooth = smooth or [
+        Finding("A1", subject, Verdict.SKIPPED, "backproof could not identify the model's activations.")
+    ]
 
     checked, notes, cycles = None, list[str](), 0
     if outside:

@@ -1,4 +1,4 @@
-"""Following an optimizer with a rule, from a state that backproof keeps itself."""
+"""Predicting an optimizer's steps from its update rule, with a state that backproof keeps itself."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +12,11 @@ from backproof.impl.precision import EPSILONS
 from backproof.impl.rules import NamedRule, State, StepSettings
 from backproof.theory.formulas.arithmetic import Array
 
-# Another order of the same operations rounds differently.
+# The bound on the rounding error is doubled, since the optimizer may order its operations differently.
 _MARGIN = 2
 # Fused kernels and optax compute 1 − β and βᵗ in float32, which is most of their error in early steps.
 _DECAY_RATES, _SINGLE = ("betas", "alpha", "rho"), Grain.of(EPSILONS["float32"])
-# A user's rule is run in the loop's dtype too, and this many times the distance is allowed.
+# A user's rule is run in float64 and in the loop's dtype. This many times their difference is allowed.
 _MEASURED_MARGIN = 16
 
 
@@ -24,7 +24,8 @@ _MEASURED_MARGIN = 16
 class Move:
     """One step of some tensors that share their settings and dtype. Their entries are laid end to end.
 
-    A sparse gradient has `terms` that may each be added to a weight, and rounded, on their own.
+    `terms` counts the terms of a sparse gradient, each of which may be added to a weight, and rounded,
+    separately.
     """
 
     names: tuple[str, ...]
@@ -56,7 +57,7 @@ class Prediction(NamedTuple):
 
     @property
     def errors(self) -> Array:
-        """In units of the allowance, and 0 where rounding leaves nothing to say."""
+        """Each weight's error divided by its `allowance` for rounding; 0 where that is not finite."""
         errors = np.abs(self.move.after - self.weights) / self.allowance
         if errors.max() < np.inf:
             return np.asarray(errors)
@@ -71,7 +72,7 @@ class Memory(NamedTuple):
 
     @property
     def kind(self) -> Hashable:
-        """Tensors whose memories are of one kind can be stepped together."""
+        """The state's keys and scalar values. Tensors that agree in these can be predicted as one array."""
         return tuple((key, None if _is_array(x) else float(x)) for key, x in self.state.items())
 
 
@@ -82,7 +83,11 @@ RuleRunner = Callable[[Move, State, bool], tuple[Array, State]]
 
 @dataclass(frozen=True)
 class Follower:
-    """One account of what the optimizer is and remembers. `guessed` says that its state was only guessed."""
+    """One hypothesis about the optimizer: the `rule` that it follows, and its state for each tensor.
+
+    `guessed` says that the optimizer's own state could not be read with certainty, so a mismatch is no proof
+    of a fault.
+    """
 
     rule: NamedRule
     memories: Mapping[str, Memory] = field(default_factory=dict)
@@ -129,6 +134,7 @@ class Follower:
         return {key: joined(key) if _is_array(x) else x for key, x in first.state.items()}
 
     def _cohorts(self, move: Move) -> list[Move]:
+        """Split a move into groups of tensors whose states have the same keys and step count."""
         if self.runner:
             return [move.only([name]) for name in move.names]
         memories = [self.memories.get(name, _BLANK) for name in move.names]
@@ -141,7 +147,7 @@ class Follower:
 
 
 def remembered(name: str, state: Mapping[str, Any], eps: float) -> Memory:
-    """The memory that an optimizer itself holds for one tensor: arrays of its entries, and numbers."""
+    """The optimizer's own state for one tensor as a `Memory`, with one rounding of error in each array."""
     grain = Grain.of(eps)
     rounded = {key: Uncertain(x, eps * np.abs(x), grain) if np.ndim(x) else x for key, x in state.items()}
     return Memory(rounded, {name: slice(None)})
@@ -156,6 +162,7 @@ def _measured(runner: RuleRunner, move: Move, state: State) -> tuple[Prediction,
 
 
 def _single(rate: Any) -> Any:
+    """A decay rate such as β, or a pair of them, with the error of being rounded to float32."""
     if isinstance(rate, tuple | list):
         return tuple(map(_single, rate))
     return Uncertain(rate, rate * _SINGLE.eps / 2, _SINGLE)

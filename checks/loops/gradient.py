@@ -1,8 +1,9 @@
 """`trainer.gradient`: the gradient that the optimizer got, against that of the loss over the step's samples.
 
-The way there has three parts, so that a fault has one cause. The framework's watcher reads the loss
-(`LossReading`). What the backward passes gave is set against a replay in float64. And what the optimizer
-got is set against what they gave, which is where clipping and a missing `zero_grad()` show.
+The check has three stages, so that a failure points to one cause. First the framework's watcher identifies
+the loss (`LossReading`). Then the gradient from the backward passes is compared with a replay in float64.
+Last, the optimizer's gradient is compared with that from the backward passes, which is where clipping and a
+missing `zero_grad()` show.
 """
 
 from math import isclose
@@ -30,7 +31,11 @@ from backproof.theory.formulas.arithmetic import Array
 
 
 class GradientCheck:
-    """`loss` is as it was read at the first step that passed, and `penalty` the λ of each ½λ‖w‖² in it."""
+    """Checks the gradient of each step that gets the full check.
+
+    `loss` is the loss as identified at the first step that passed. `penalty` gives, for each parameter, the λ
+    of a term ½λ‖w‖² found in the loss.
+    """
 
     def __init__(self, ledger: Ledger, stated: Stated) -> None:
         self.ledger, self.stated, self.clipping = ledger, stated, Clipping(ledger, stated)
@@ -77,7 +82,11 @@ class GradientCheck:
         self.ledger.refute(incident, found.distance(found.arrived)[0])
 
     def _against_replay(self, found: StepGradients) -> float | None:
-        """The error in allowances. A term in the weights alone is not replayed, and shows as the rest."""
+        """Compare the backward passes' gradient with the replay's. Return the error ÷ the error allowed.
+
+        The replay starts from the model's outputs, so it misses a penalty on the weights. A difference is
+        therefore tried as a weight decay before it is reported.
+        """
         if (replayed := found.replayed) is None:
             return None
         loss, arrived, has_more = found.loss, found.arrived, found.loss.has_more
@@ -96,7 +105,7 @@ class GradientCheck:
                     if self._allows({name: decay * loss.factors[0] for name, decay in decays.items()}):
                         return again
                     has_more = True
-        cause = "its gradient has a part that does not come through the model's output"
+        cause = "this parameter's gradient has a part that does not come through the model's output"
         if loss.mismatch or (self.stated.loss and has_more):
             cause = loss.mismatch or f"{cause}, and the stated loss has no such term"
             self.ledger.refute(Incident(found.step, cause, name, excerpt(arrived, replayed, name)), error)
@@ -108,20 +117,20 @@ class GradientCheck:
         return error
 
     def _allows(self, penalty: dict[str, float]) -> bool:
-        """A stated loss is the whole loss, unless a weight decay is stated beside it."""
+        """Accept and record this penalty, unless a loss was stated without a `weight_decay`."""
         if allowed := self.stated.loss is None or self.stated.weight_decay is not None:
             self.penalty = penalty
         return allowed
 
     def _is_handed_over(self, found: StepGradients) -> bool:
-        """Whether the optimizer got what arrived, times a factor that the loss allows, and clipped."""
+        """Whether the optimizer got the backward passes' gradient, apart from valid scaling and clipping."""
         loss, clipping = found.loss, self.clipping
         for factor in loss.factors:
             for due, more in clipping.as_stated(found, times(factor, found.arrived)):
                 if found.is_got(due, more + loss.slack * (factor != 1)):
                     return True
         if not (clipping.is_stated or found.is_got(found.arrived)):
-            # A loss that is too large may be divided later, but one that is too small is never put right.
+            # A loop may divide a summed gradient after backward(), but none multiplies a gradient up.
             if any(
                 clipping.explains(found, times(factor, found.arrived))
                 for factor in loss.factors
@@ -135,7 +144,7 @@ class GradientCheck:
         return self._is_excused(found)
 
     def _is_excused(self, found: StepGradients) -> bool:
-        """If not, the ledger is told the cause."""
+        """Whether a gradient that changed before the step is acceptable. If not, record the cause."""
         got, arrived, loss, slack = found.got, found.arrived, found.loss, found.norm_slack
         due = next(self.clipping.as_stated(found, times(loss.factors[0], arrived)))[0]
         (error, name), ratio = found.distance(due), along(got, arrived)
@@ -154,7 +163,7 @@ class GradientCheck:
         elif 1 not in loss.factors and (uniform or self.clipping.explains(found, arrived)):
             cause, certain = loss.odd_scale(max(ratio, 1)), self.stated.states_loss
         elif uniform and not loss.description:
-            # With a loss that was not read, any factor may be the right one.
+            # The loss was not identified, so any factor may be the right one.
             return True
         elif uniform:
             cause, certain = f"the gradient is multiplied by {ratio:.4g} {where}", loss.stated
@@ -163,7 +172,7 @@ class GradientCheck:
                 return False
         else:
             cause = f"the gradient is changed {where}, and not by clipping"
-            # Masks and adaptive clipping are methods of their own, and only shrink entries.
+            # Masks and adaptive clipping only shrink entries and may be intended, so they leave a doubt.
             certain = limited or not all(_is_shrunk(got[key], x) for key, x in arrived.items())
         incident = Incident(found.step, cause, name, excerpt(got, due, name))
         if certain:
@@ -173,7 +182,10 @@ class GradientCheck:
         return False
 
     def _note_shrinking(self, found: StepGradients, incident: Incident, ratio: float) -> None:
-        """Later steps tell: the same norm again is clipping, and the same factor is a wrong scale."""
+        """Remember a gradient that was scaled down, so that a later step can show why.
+
+        The same norm again means clipping, and the same factor again means a wrongly scaled loss.
+        """
         if self._shrinking is None or self.clipping.odd is None:
             advice = f"{incident.cause}; if that is clipping, state clip_norm="
             self._shrinking = Incident(incident.step, advice, incident.parameter), ratio

@@ -19,7 +19,7 @@ class Curve:
         self._merge, self._gap = merge, 1
 
     def is_due(self, step: int) -> bool:
-        """Whether this step would be a point of its own."""
+        """Whether this step would add a point to the curve, and not be merged into the last one."""
         return not self.steps or step - self.steps[-1] >= self._gap
 
     def add(self, step: int, value: float) -> None:
@@ -48,9 +48,10 @@ class Incident:
 
 
 class Ledger:
-    """The first fault refutes the claim, and else the first doubt leaves it undecided.
+    """The record of one claim: a fault refutes it, and otherwise a doubt leaves it undecided.
 
-    `unseen` says why some step could not be checked. That matters only if no step could.
+    Only the first fault and the first doubt are kept. `unseen` says why a step could not be checked, and is
+    reported only if no step could.
     """
 
     def __init__(self, claim: str) -> None:
@@ -62,7 +63,7 @@ class Ledger:
         self.evidence: dict[str, Any] = {}
 
     def holds(self, step: int, error: float | None = None) -> None:
-        """`error` is in units of the allowance."""
+        """Count a step that passed. `error` is its error divided by the error that rounding allows."""
         self.passed += 1
         if error is not None:
             self.errors.add(step, error)
@@ -96,5 +97,8 @@ class Ledger:
             Series("error", steps, errors, "points"),
             Series("allowance", [steps[0], max(steps[-1], steps[0] + 1)], [1, 1], "floor"),
         ]
-        caption = "The worst error of each checked step, over what rounding allows. Right steps are below 1."
+        caption = (
+            "The worst error of each checked step, divided by the error that rounding allows. Right steps "
+            "are below 1."
+        )
         return [Plot(f"Error of {self.claim}", caption, "step", "error ÷ allowance", series, log_y=True)]

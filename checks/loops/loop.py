@@ -21,10 +21,10 @@ from backproof.theory.formulas.arithmetic import Array
 
 
 class Loop:
-    """A framework's watcher feeds this as the loop runs. `steps` counts those that have begun.
+    """The checks of one loop, which a framework's watcher feeds as the loop runs.
 
-    `settings` are each parameter's at its first step, and `kinds` name each sample by the first that equals
-    it.
+    `steps` counts the steps that have begun. `settings` has each parameter's optimizer settings at its first
+    step. `kinds[j]` is the index of the first sample whose input equals that of sample j.
     """
 
     def __init__(self, stated: Stated) -> None:
@@ -52,7 +52,7 @@ class Loop:
         self.plan.note(event, self.steps + 1)
 
     def begin_step(self, rates: Sequence[float]) -> None:
-        """Call it once `epochs` has the step's samples."""
+        """Start a step, given each parameter group's rate. `epochs` must already have its samples."""
         self._place_faults()
         self.steps += 1
         self._places.append((self.steps, self.epochs.epoch, self.sample))
@@ -66,7 +66,7 @@ class Loop:
             self.note("first of an epoch")
 
     def _place_faults(self) -> None:
-        """Give a fault its step's epoch, which the paper calls a cycle, and its sample if it had just one."""
+        """Add to each fault's evidence its epoch (as `cycle`), and its sample if the step had just one."""
         for fault in (self.gradient.fault, self.backward.fault, self.update.fault):
             for step, epoch, sample in self._places if fault and "cycle" not in fault.evidence else ():
                 if fault and fault.step == step:
@@ -93,13 +93,15 @@ class Loop:
         self.update.passed = min(self.update.passed, self.steps)
         if self.update.passed and not any(check.resolved for check in self.updates):
             self.update.notes["resolved"] = (
-                f"No step stands far out from the rounding of {dtype_name(self.eps)}, so only a gross fault "
-                "of the update would show."
+                "No step changes the weights by much more than the rounding error of "
+                f"{dtype_name(self.eps)}, so only a gross fault of the update would show."
             )
         decay, stated = self.decay[0], self.stated.weight_decay
         if stated is not None and self.gradient.passed and abs(decay - stated) > 1e-3 * stated:
             self.gradient.refute(
-                Incident(1, f"there is a weight decay of {decay:.4g}, and {stated:g} is stated")
+                Incident(
+                    1, f"the loop has a weight decay of {decay:.4g}, but weight_decay={stated:g} is stated"
+                )
             )
 
     @property
@@ -145,19 +147,19 @@ class Loop:
         order = self.order.finding(subject, self.epochs.summary(), required=False)
         rate = self.rates.finding(subject)
         findings = [setup, *parts, order, rate]
-        # What follows from a fault that comes earlier in this list is not reported beside it.
+        # One fault gives one failure: findings that may only be its consequences are skipped.
         cause = next((finding for finding in findings if finding.failed), None)
         for i, finding in enumerate(findings):
             follows = finding.unanswered or (
                 finding.failed and (cause is setup or (finding is rate and order.failed))
             )
             if cause and finding is not cause and follows:
-                why = f"It cannot be judged until {cause.claim} is put right."
+                why = f"This claim cannot be judged until the fault in {cause.claim} is put right."
                 findings[i] = Finding(finding.claim, subject, Verdict.SKIPPED, why)
         return [findings[0], self._step(findings[1:4]), *findings[1:]]
 
     def _step(self, parts: Sequence[Finding]) -> Finding:
-        """It only sums up its parts, so a fault is counted against the part and not against it."""
+        """`trainer.step`: the worst of its three parts. It is advisory, so that a fault fails only once."""
         worst = min(parts, key=lambda part: (not part.failed, part.holds))
         decay, decay_biases = self.decay
         evidence = {
@@ -172,7 +174,7 @@ class Loop:
         summary = (
             "The gradient, the backward pass and the update are right."
             if worst.holds
-            else f"As {worst.claim}. {worst.summary}"
+            else f"See {worst.claim}. {worst.summary}"
         )
         return replace(
             worst,

@@ -6,15 +6,17 @@ from math import inf, isclose
 
 from backproof.checks.loops.stated import LOSS_NAMES, Stated
 
+# A loss's scale with a relative error above this is too uncertain to tell a sum from a mean.
 ROUGH = 0.1
-STATE_THE_LOSS = "state it as watch(…, loss=lambda output, target: …)"
+STATE_THE_LOSS = "state the loss as watch(…, loss=lambda output, target: …)"
 
 
 @dataclass(frozen=True)
 class LossPart:
-    """A stock loss on one micro-batch: `weight`, known to a share `slack`, times the sum of `count` terms.
+    """A standard loss on one micro-batch, equal to `weight` times a sum of `count` terms.
 
-    `options` are those that make it more than its name says, such as label smoothing.
+    `slack` is the relative error of `weight`. `options` names settings that alter the loss, such as label
+    smoothing.
     """
 
     name: str
@@ -27,11 +29,13 @@ class LossPart:
 
 @dataclass(frozen=True)
 class LossReading:
-    """The loss that was differentiated is right if it is multiplied by one of `factors`, to a share `slack`.
+    """What a step's loss was found to be. `description` is empty if it was not identified.
 
-    Without a `description`, it was not read. A `fault` refutes it at once, and a `mismatch` if the gradients
-    differ too. `has_more` says that its value is not the stated loss's. `scale` is its multiple of the sum
-    over the samples, of ½(O − y)² if squared.
+    The loop's loss times one of `factors` is the right loss, to a relative error of `slack`. A `fault`
+    refutes the claim, a `mismatch` refutes it only if the parameters' gradients differ too, and a `doubt`
+    leaves it undecided. `has_more` says that the loss's value differs from the stated loss's, as with a
+    penalty. `scale` is the loss divided by its sum over the samples, where a squared error counts as ½(O −
+    y)².
     """
 
     description: str = ""
@@ -51,7 +55,7 @@ class LossReading:
         return self.factors[0] == 1 and not (self.fault or self.mismatch or self.doubt)
 
     def odd_scale(self, later: float) -> str:
-        """`later` is a factor that the gradient was given after the backward pass."""
+        """Describe a wrongly scaled loss. `later` is the factor applied to the gradient after backward()."""
         multiple = later / (self.factors[0] or inf)
         cause = f"the loss is {multiple:.4g} times {self.description}"
         if self.parts > 1 and isclose(multiple, self.parts, rel_tol=1e-3):
@@ -72,7 +76,7 @@ def unequal(counts: Sequence[float] = ()) -> str:
 
 
 def read_parts(parts: Sequence[LossPart], stated: Stated, rows: float, passes: int = 1) -> LossReading:
-    """`rows` is the number of samples that the model was given, in so many `passes`."""
+    """Identify a step's loss from its parts. The model saw `rows` samples, in `passes` forward passes."""
     first = min(parts, key=lambda part: part.slack)
     slack = 2 * first.slack
     name, count = first.name, sum(part.count for part in parts)
@@ -87,7 +91,7 @@ def read_parts(parts: Sequence[LossPart], stated: Stated, rows: float, passes: i
     elif not all(isclose(part.weight, first.weight, rel_tol=2 * part.slack) for part in parts):
         if len(parts) > passes:
             return LossReading(
-                doubt=f"the loss is a weighted sum of {len(parts)} stock losses; {STATE_THE_LOSS}"
+                doubt=f"the loss is a weighted sum of {len(parts)} standard losses; {STATE_THE_LOSS}"
             )
         problem = unequal([part.count for part in parts])
     if problem:

@@ -10,7 +10,7 @@ from backproof.checks.loops.ledger import Incident
 from backproof.impl.precision import EPSILONS, dtype_name
 from backproof.theory.formulas.arithmetic import Array
 
-# The updates that were lost must add up to this share of ε|w|, which is a quarter of a rounding or more.
+# A tensor is reported once its lost updates add up to _LOST × ε|w|, at least a quarter of a rounding.
 _LOST, _FEWEST_ENTRIES, _FEWEST_STEPS = 1 / 8, 4, 3
 
 
@@ -35,9 +35,10 @@ class Movement:
                 self._lost[name] = self._lost.get(name, (0,))[0] + lost, move.eps
 
     def fault(self, steps: int, *, alone: bool) -> Incident | None:
-        """In float32 a single tensor that stands still has no gradient to speak of, so there all must.
+        """A tensor whose updates were all rounded away, if there is one.
 
-        `alone` says that no other optimizer trains the model.
+        In float16 and bfloat16 one such tensor is a fault. In wider types it just has a negligible gradient,
+        so there it is a fault only if no tensor moved and this optimizer is `alone` in training the model.
         """
         if steps < _FEWEST_STEPS:
             return None
@@ -48,7 +49,7 @@ class Movement:
             ):
                 remedy = "keep the weights in float32, and use autocast" if narrow else "raise the rate"
                 cause = (
-                    f"{dtype_name(eps)} rounds its updates away, so it never moved in "
+                    f"{dtype_name(eps)} rounds its updates away, so this parameter never moved in "
                     f"{counted(steps, 'step')}"
                 )
                 return Incident(1, f"{cause}; {remedy}", name)

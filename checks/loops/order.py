@@ -13,14 +13,15 @@ _UNMATCHED = (
     "The model's inputs are not rows of the data that watch was given, as with augmentation. To have the "
     "order checked, give watch the DataLoader, or the data as the model sees them."
 )
-# So many epochs in a row must leave out the same samples, for chance not to be the reason.
-_SAME_EPOCHS = 2
+# A loader counts as restarted for each step once more than this many iterations in a row stop at one batch.
+_MOST_ABANDONED = 2
 
 
 class Epochs:
     """Where a loop stands in its data. `epoch` counts from 0, and is that of the latest step.
 
-    `ending` says that the next step should be an epoch's last, and `ended` that the latest was.
+    `known` says that the ends of epochs can be seen. `ending` says that the next step should be an epoch's
+    last, and `ended` that the latest was. `outside` says why the order is outside the theory, if it is.
     """
 
     def __init__(self, ledger: Ledger) -> None:
@@ -32,14 +33,17 @@ class Epochs:
         """The loop has gone back to a checkpoint, so the epoch in hand may be left unfinished."""
 
     def finish(self, step: int) -> None:
-        """The block has ended."""
+        """Judge what was left open, now that the `with` block has ended."""
 
     def summary(self) -> str:
         return f"Every sample is visited once in each epoch, for {counted(self.ledger.passed, 'epoch')}."
 
 
 class RowEpochs(Epochs):
-    """Epochs as the samples themselves show them. `kinds` names each sample by the first that equals it."""
+    """Epochs inferred from the samples that each step used.
+
+    Equal samples cannot be told apart, so `kinds[j]` is the index of the first sample equal to sample j.
+    """
 
     def __init__(self, ledger: Ledger, kinds: Array) -> None:
         super().__init__(ledger)
@@ -55,7 +59,7 @@ class RowEpochs(Epochs):
         ledger.unseen = "No epoch is complete."
 
     def evaluated(self, rows: Array) -> None:
-        """A batch that has no trained sample in it may be held out."""
+        """Note an evaluation batch. If none of its samples has been trained on, they may be held out."""
         if not self._trained[rows].any():
             self._evaluated[rows] = True
 
@@ -138,14 +142,17 @@ class RowEpochs(Epochs):
         return fits
 
     def _begin(self, rows: Array, borrowed: int) -> None:
-        """`borrowed` samples of this batch ended the last epoch, which by chance may have dropped them."""
+        """Start an epoch with `rows`, the rest of a batch whose first `borrowed` samples ended the last.
+
+        The last epoch may instead have dropped those samples, and this batch begun with them by chance.
+        """
         self._borrowed = borrowed
         self._left[:], self._remaining, self._restarted = self._copies, len(self._kinds), False
         self._fixed = self._fixed and self._first is not None and np.array_equal(rows, self._first)
         self.epoch += 1
 
     def _end_short(self, step: int, rows: Array) -> None:
-        """Whether that is a fault depends on the other epochs, and is left to `finish`."""
+        """End an epoch that missed samples. `finish` decides from all the epochs whether that is a fault."""
         missing = max(self._remaining - self._borrowed, 1)
         if not self._restarted or missing < self._largest:
             evidence = {"cycle": self.epoch, "sample": int(rows[self._left[rows].argmin()])}
@@ -163,8 +170,8 @@ class RowEpochs(Epochs):
 
 
 _REPLACEMENT = (
-    "a sample comes up again before the others have been visited, as if drawn with replacement; shuffle once "
-    "for each epoch, or give watch a DataLoader whose sampler declares it"
+    "a sample comes up again before the others have been visited, as if drawn with replacement; shuffle "
+    "once for each epoch or, if that is meant, give watch a DataLoader whose sampler draws with replacement"
 )
 
 
@@ -179,7 +186,7 @@ class Iteration:
     """One run through a loader, of which `drawn` batches have been taken.
 
     `declared` says how its sampler departs from a permutation, and `repeats` that its workers give equal
-    batches. It `may_stop` after one batch, if the next run will not begin with the same.
+    batches. `may_stop` says that stopping after one batch is no fault, as when the loader shuffles.
     """
 
     length: int | None
@@ -194,7 +201,7 @@ class Iteration:
 
 
 class LoaderEpochs(Epochs):
-    """Epochs as a loader declares them: each is one iteration that the loop trains on."""
+    """Epochs taken from a DataLoader: each run through it that the loop trains on is one epoch."""
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
@@ -210,7 +217,8 @@ class LoaderEpochs(Epochs):
             self.epoch += self._current is not None
             self._current, self._drawn = iteration, 0
         stride, self._drawn = iteration.drawn - self._drawn, iteration.drawn
-        # Some trainers draw a batch ahead. A loop that goes on for longer has kept the batches.
+        # Some trainers draw a batch ahead, so one step may follow the last draw. If more do, the loop has
+        # stored the batches, and its epochs cannot be seen.
         self._idle = self._idle + 1 if iteration.complete and not stride else 0
         self.known, self.ended = self._idle < 2, iteration.complete
         self.ending = 0 < (iteration.length or 0) - iteration.drawn <= stride
@@ -229,52 +237,12 @@ class LoaderEpochs(Epochs):
         self._abandoned = self._abandoned + 1 if last.drawn == 1 and not last.may_stop else 0
         if last.complete:
             self.ledger.holds(step)
-        elif self._abandoned > _SAME_EPOCHS and not self.ledger.passed:
+        elif self._abandoned > _MOST_ABANDONED and not self.ledger.passed:
             cause = "the loader is restarted for each step, so only its first batch is ever trained on"
             self.ledger.refute(Incident(2, cause))
 
     def summary(self) -> str:
         if note := self.ledger.notes.get("order"):
-            return (
-                f"The loop takes all of the loader's batches, for {counted(self.ledger.passed, 'epoch')}. "
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                ""
-                f"{note}"
-            )
+            epochs = counted(self.ledger.passed, "epoch")
+            return f"The loop takes all of the loader's batches, for {epochs}. {note}"
         return super().summary()

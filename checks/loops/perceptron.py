@@ -21,17 +21,18 @@ if TYPE_CHECKING:
     from backproof.checks.loops.coverage import ModelRead
     from backproof.checks.run.training import Checked
 
-# A step counts as one on E if it is within this many roundings of the largest step so far.
+# A step counts as a gradient step on E if it is off by at most this many roundings of the largest step so
+# far.
 _ROUNDINGS, _NUMBERS_AT_A_TIME = 1024, 1 << 18
 
 
 class NoRun(Exception):
-    """Why there is no run to check the lemmas on."""
+    """The watched run cannot be put in the lemmas' terms. The message says why."""
 
 
 @dataclass(frozen=True)
 class Perceptron:
-    """Each layer's (W, b) as places among the recorded weights, with W as outputs × inputs."""
+    """Each layer's (W, b) as indices into the recorded weights, with W as outputs × inputs."""
 
     layers: Sequence[tuple[Array, Array | None]]
     g: Formula
@@ -39,7 +40,7 @@ class Perceptron:
 
     @property
     def columns(self) -> Array:
-        """The place of each of the objective's weights."""
+        """For each weight of the `Objective`, its index in the recorded weights."""
         return flattened([W if b is None else np.column_stack([W, b.ravel()]) for W, b in self.layers])
 
     def objective(self, inputs: Array, targets: Array) -> Objective:
@@ -87,7 +88,10 @@ def check_lemmas(loop: Loop, model: "ModelRead", subject: str) -> tuple["Checked
 
 
 def _orders(recorded: Recorded) -> tuple[Array, int]:
-    """The samples of the first epochs that have one shape, a row for each; and the batch size."""
+    """The order of the samples, a row for each epoch; and the batch size.
+
+    It stops before the first epoch whose batch sizes differ from epoch 0's, or whose rate is not constant.
+    """
     epochs, sizes = recorded.steps[:, 1], recorded.steps[:, 2].astype(int)
     length = int((epochs == epochs[0]).sum()) if len(epochs) else 0
     if not length or (sizes[: length - 1] != sizes[0]).any() or sizes[length - 1] > sizes[0]:
@@ -102,7 +106,7 @@ def _orders(recorded: Recorded) -> tuple[Array, int]:
 def _cases(
     loop: Loop, model: "ModelRead", recorded: Recorded, batching: Batching, start: Array
 ) -> Iterator[tuple[Case, float]]:
-    """The runs that it may be, each with the loop's loss as a multiple of E."""
+    """Each `Case` that the recorded run may be, with the loop's loss as a multiple of that case's E."""
     assert model.perceptron and model.inputs is not None and model.targets is not None
     assert batching.given is not None and batching.size
     orders, size, samples = _told_apart(batching.given, loop), batching.size, len(model.inputs)
@@ -126,7 +130,7 @@ def _cases(
         else None
     )
     decay, decay_biases = loop.decay
-    # A loss that is stated as a function may be either, as a mean.
+    # A loss that is stated as a function is tried as a mean squared error and as a mean cross-entropy.
     scales = {SQUARED: 2 / size / outputs, CROSS_ENTROPY: 1 / size}
     if loss and loss.scale:
         scales = {SQUARED if loss.name == "squared" else CROSS_ENTROPY: loss.scale}
@@ -146,7 +150,7 @@ def _cases(
 
 
 def _told_apart(orders: Array, loop: Loop) -> Array:
-    """Samples with equal inputs go by one number. In an epoch they are taken to come in their order."""
+    """Give samples with equal inputs, which were recorded under one index, their own indices in turn."""
     kinds = loop.kinds
     if kinds is None or orders.shape[1] != len(kinds) or (np.sort(orders) != np.sort(kinds)).any():
         return orders
@@ -158,7 +162,10 @@ def _told_apart(orders: Array, loop: Loop) -> Array:
 
 
 def _cycles_that_fit(case: Case, trajectory: Trajectory) -> int:
-    """How many epochs from the first on are gradient steps on this E. Only some had the full check."""
+    """The number of leading epochs whose steps are all gradient steps on this case's E.
+
+    Every step is recomputed here, because only some got the full check while the loop ran.
+    """
     backprop, steps = Backprop(case.objective), case.cycles * case.steps
     rows, shares = case.batching.table(case.orders)
     rows = rows.reshape(steps, -1)

@@ -1,8 +1,8 @@
-"""Which steps get the full check, which costs several steps' time."""
+"""Which steps get the full check (a replay of the gradient), which takes as long as several steps."""
 
 from collections import Counter
 
-# Past this many weights, a full check takes long enough to be made less often.
+# Models with more weights than this get the full check less often.
 _LARGE = 2**18
 
 
@@ -20,7 +20,7 @@ class StepPlan:
             self._first, self._growth = 2, 4
 
     def note(self, event: str, step: int) -> None:
-        """`step` is the next one after the event."""
+        """Ask for a full check of `step`, the first after an event. Repeated events get ever fewer."""
         if self._latest.get(event) != step:
             self._latest[event] = step
             self._events[event] += 1
@@ -33,11 +33,14 @@ class StepPlan:
         return step == self._marked or self._is_due(step, self._growth)
 
     def wants_norm(self, step: int) -> bool:
-        """The gradient's norm is only plotted."""
+        """Whether to measure the gradient's norm. It is only plotted, so a large model skips most steps."""
         return self._growth == 2 or step % 16 == 1
 
     def wants_differences(self) -> bool:
-        """Asked once for each step that is checked. A backward pass seldom goes wrong late."""
+        """Whether this full check also tests the backward pass by finite differences. Call once for each.
+
+        A backward pass that is wrong is usually wrong from the start, so later checks mostly leave it out.
+        """
         self._checks += 1
         return self._steps is not None or self._is_due(self._checks, self._growth)
 

@@ -15,13 +15,14 @@ from backproof.impl.precision import EPSILONS
 from backproof.theory.errors import InputError
 from backproof.theory.formulas.formula import Formula
 
-# A rate may have passed through float32, and a cosine near its end cancels against the largest rate.
+# The relative error allowed in a rate, which may have been held in float32. There is an absolute allowance
+# too, since a cosine schedule near its end has an error relative to the largest rate.
 _SLACK = 16 * EPSILONS["float32"]
 _AT_A_TIME = 256
 
 
 class RateCheck:
-    """`skipped` counts the steps that a GradScaler dropped, which a schedule may count or not."""
+    """Checks each step's rate. `skipped` counts steps dropped by a GradScaler, which a schedule may count."""
 
     def __init__(self, ledger: Ledger, stated: Stated) -> None:
         self.ledger, self.stated, self.curve = ledger, stated, Curve()
@@ -96,7 +97,7 @@ class RateCheck:
             ) from error
 
     def _against_schedule(self, step: int, rates: Sequence[float], counts: Sequence[int]) -> str | None:
-        """With several parameter groups, the schedule is that of any one."""
+        """Describe how the rate departs from the schedule, or None if any parameter group follows it."""
 
         def gives(m: int) -> bool:
             due = self._due(m)
@@ -115,7 +116,11 @@ class RateCheck:
             )
         if gives(m + 1):
             return f"{cause}; the schedule runs one {per} ahead, as when scheduler.step() comes first"
-        return f"{cause}; the schedule is not advanced in time" if m and gives(m - 1) else cause
+        return (
+            f"{cause}; the schedule runs one {per} behind, so it is not advanced in time"
+            if m and gives(m - 1)
+            else cause
+        )
 
     def _against_scheduler(self, step: int, rates: Sequence[float], counts: Sequence[int]) -> str | None:
         scheduler, per = self.stated.scheduler, self.stated.per
@@ -129,10 +134,13 @@ class RateCheck:
             return f'{done}; call it once after each {per}, or state per="{other}"'
         due = [float(rate) for rate in scheduler.get_last_lr()]
         if not all(isclose(a, b, rel_tol=_SLACK) for a, b in zip(rates, due, strict=False)):
-            return f"the rate is {rates[0]:.6g}, and the scheduler's is {due[0]:.6g}; something else sets it"
+            return (
+                f"the rate is {rates[0]:.6g}, and the scheduler's is {due[0]:.6g}; something else sets the "
+                "rate"
+            )
         return None
 
 
 def _count(scheduler: Any) -> int:
-    """How often it has been stepped. A chain keeps no count of its own."""
+    """How often the scheduler has been stepped. A ChainedScheduler has no count, so its first is asked."""
     return int(scheduler.last_epoch) if hasattr(scheduler, "last_epoch") else _count(scheduler._schedulers[0])

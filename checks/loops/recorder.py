@@ -13,7 +13,10 @@ MOST_NUMBERS = 2**23
 
 
 class Recorded(NamedTuple):
-    """`weights` has a row for the start and one for each step. A row of `steps` is (rate, epoch, samples)."""
+    """A recorded run. `weights` has a row for the start and one for each step.
+
+    A row of `steps` is (rate, epoch, batch size), and `samples` has all steps' sample indices, end to end.
+    """
 
     weights: Array
     steps: Array
@@ -21,7 +24,10 @@ class Recorded(NamedTuple):
 
 
 class Recorder:
-    """Weights are a framework's own arrays, laid end to end. Once it is `closed`, it takes no more steps."""
+    """Records each step's weights, laid end to end.
+
+    It is `closed` to further steps once it is full, or once a step's samples are not known.
+    """
 
     def __init__(self, start: Sequence[Array]) -> None:
         first = np.concatenate(start, axis=None)

@@ -8,9 +8,9 @@ _NUMBERS_AT_A_TIME, _COLUMNS = 1 << 18, 32
 
 
 class RowIndex:
-    """Rows that are equal in float32 are one kind, which is named by the first of them.
+    """Looks up rows of the data. Rows equal in float32 share a *kind*: the index of the first of them.
 
-    A few columns stand for the row, if they tell all the rows apart.
+    Only a few columns are hashed, if those tell all the rows apart.
     """
 
     def __init__(self, data: Array) -> None:

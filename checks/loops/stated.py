@@ -7,7 +7,7 @@ from typing import Any
 from backproof.impl.rules import Rule
 from backproof.theory.formulas.formula import Formula
 
-# Each name of a loss, and the stock losses that it stands for.
+# Each name that `loss=` accepts, and the recognised losses that satisfy it.
 LOSS_NAMES = {
     "squared": ("squared",),
     "mse": ("squared",),

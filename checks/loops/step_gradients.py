@@ -15,12 +15,13 @@ LEAST_SLACK = 8 * EPSILONS["float32"]
 
 @dataclass(frozen=True)
 class StepGradients:
-    """Arrays by parameter, free of a GradScaler's `scaling`.
+    """One step's gradients, by parameter name, already divided by a GradScaler's `scaling`.
 
-    `arrived` is what the step's backward passes added up to, `held` what was there before them, and `got`
-    what the optimizer was given, in a dtype of machine epsilon `eps`. `replayed` is in float64, and `noise`
-    is its distance from the same replay in the loop's dtype. Where the backward pass cannot be seen, as in
-    JAX, `arrived` is `replayed` itself. `other_norm` is that of the gradients beside these.
+    `held` is the gradient that was there before the step's backward passes, `arrived` is what those passes
+    added, and `got` is what the optimizer was given, in a dtype of machine epsilon `eps`. `replayed` is the
+    gradient recomputed in float64, and `noise` is its distance from the same replay in the loop's dtype.
+    Where the backward pass cannot be seen, as in JAX, `arrived` is `replayed` itself. `other_norm` is the
+    norm of the gradients of all other parameters, which may have been clipped together with these.
     """
 
     step: int
@@ -42,7 +43,7 @@ class StepGradients:
         return max(MARGIN * self.eps, 16 * LEAST_SLACK, EPSILONS["float32"] * entries**0.5)
 
     def distance(self, due: NamedArrays, more: float = 0) -> tuple[float, str]:
-        """From `got` to `due` in allowances, with `more` slack; and the worst tensor."""
+        """The `misfit` of `got` to `due`, and the worst tensor's name. `more` is extra relative error."""
         slack, noise = (
             max(MARGIN * self.eps, LEAST_SLACK) + more,
             self.noise if self.arrived is self.replayed else {},
@@ -55,7 +56,10 @@ class StepGradients:
     def with_decay(
         self, base: NamedArrays, found: NamedArrays
     ) -> Iterator[tuple[dict[str, float], NamedArrays]]:
-        """The λ w that brings `base` nearest to `found`: on all parameters, and on the matrices alone."""
+        """Fit `found` as `base` + λw, and yield each parameter's λ with the fitted gradient.
+
+        The decay is tried on all parameters, and then on the matrices alone, since biases are often exempt.
+        """
         rest = {name: found[name] - x for name, x in base.items()}
         for rank in (0, 2):
             weights = {name: w for name, w in self.weights.items() if w.ndim >= rank}

@@ -8,7 +8,7 @@ from backproof.impl.precision import dtype_name, smallest_normal
 
 
 class Grain(NamedTuple):
-    """One operation errs by at most `eps` times its result, plus `tiny` where it underflows."""
+    """A dtype's rounding: an operation errs by at most `eps` times its result, plus `tiny` of underflow."""
 
     eps: float
     tiny: float

@@ -18,7 +18,7 @@ from backproof.theory.formulas.arithmetic import Array
 
 _ENTRIES, _RUN, _SAVES, _LISTED_WEIGHTS = 256, 8, 16, 8
 WAITING_STEPS, _WAITING_ENTRIES = 32, 1 << 17
-# A step is resolved if it moves some weight by this many allowances.
+# A step is "resolved", large enough to check, if it moves a weight by this many times its rounding allowance.
 _RESOLVED = 4
 _NEEDED = ("betas", "eps", "alpha", "rho")
 # For each tensor, its machine epsilon, and what an optimizer holds for it: arrays of entries, and numbers.
@@ -26,18 +26,19 @@ OwnState = Mapping[str, tuple[float, Mapping[str, Any]]]
 
 
 def entries_to_follow(size: int, *, whole: bool) -> Array:
-    """The rules act on each entry alone, so some entries of a large tensor stand for all at each step."""
+    """The indices to check in a tensor. Rules act on each entry alone, so a sample serves for a large one."""
     if whole or size <= _ENTRIES:
         return np.arange(size)
-    # Neighbours share a line of the cache. The runs go from the first entry to the last.
+    # Short runs of neighbouring entries, which are cheap to read, spread evenly over the tensor.
     starts = np.linspace(0, size - _RUN, _ENTRIES // _RUN).astype(int)
     return np.asarray(starts[:, None] + np.arange(_RUN)).ravel()
 
 
 class UpdateCheck:
-    """Follows one optimizer. Of several `followers` those that fit are kept, and none left is a failure.
+    """Checks one optimizer's steps against `followers`, the hypotheses about its rule and state.
 
-    That refutes the claim if the rule is `known`, by its class or from the user.
+    Each step discards the followers that mispredict it. When none is left, the claim is refuted if the rule
+    is `known`, from the optimizer's class or from the user, and is otherwise undecided.
     """
 
     def __init__(self, ledger: Ledger, title: str, followers: Iterable[Follower], *, known: bool) -> None:
@@ -48,11 +49,11 @@ class UpdateCheck:
         self._saved: deque[list[Follower]] = deque(maxlen=_SAVES)
 
     def follows(self, rule: Rule) -> bool:
-        """Whether it does, or before the first step whether it may."""
+        """Whether the optimizer follows `rule`. Until its rule is identified, whether it still may."""
         return self.rule.update is rule if self.rule else any(f.rule.update is rule for f in self.followers)
 
     def add(self, step: int, moves: Sequence[Move]) -> None:
-        """Steps are checked some at a time, since training drives this code out of the caches."""
+        """Queue a step. Checking several together is faster, as training evicts this code from CPU caches."""
         self._waiting.append((step, moves))
         if (
             len(self._waiting) * sum(len(move.before) for move in moves) > _WAITING_ENTRIES
@@ -66,12 +67,16 @@ class UpdateCheck:
             self.movement.add(self._step(step, moves))
 
     def save(self) -> None:
-        """The optimizer's state is being saved, so it may come back."""
+        """Remember the present followers, since the loop is saving a state that it may load later."""
         self.catch_up()
         self._saved.append(self.followers)
 
     def restore(self, own: OwnState | None) -> None:
-        """A state was loaded. It must be one that was saved, unless it is given as `own`, and so trusted."""
+        """The loop has loaded a state, so any state that it saved earlier becomes a hypothesis again.
+
+        `own` is the optimizer's present state, which is accepted too. Give it for a checkpoint from
+        elsewhere.
+        """
         self.catch_up()
         adopted = []
         if own is not None:
@@ -82,7 +87,7 @@ class UpdateCheck:
             self.followers = list({id(follower): follower for follower in options}.values())
 
     def retire(self) -> None:
-        """Another optimizer has taken over."""
+        """Stop checking, because another optimizer has taken over the parameters."""
         self.catch_up()
         self.followers = []
         self._saved.clear()
@@ -92,7 +97,7 @@ class UpdateCheck:
 
     @np.errstate(all="ignore")
     def _step(self, step: int, moves: Sequence[Move]) -> list[Prediction]:
-        """The predictions of the best account, if there is one."""
+        """Check one step. Return the predictions of the first follower that fits, or [] if none does."""
         if not self.followers or not moves:
             return []
         for move in moves:
@@ -147,7 +152,10 @@ class UpdateCheck:
 
 
 def _adopting(follower: Follower, own: OwnState) -> list[Follower]:
-    """Followers with an optimizer's own state. Arrays under names of its own are tried in every role."""
+    """Followers that start from the optimizer's own state.
+
+    If its arrays have unfamiliar names, each way of assigning them to the rule's slots gives one follower.
+    """
     rule, states = follower.rule, {name: state for name, (_, state) in own.items() if state}
     if follower.runner or not states:
         return [Follower(rule, guessed=bool(states), runner=follower.runner)]
@@ -175,7 +183,7 @@ def _owner(move: Move, index: int) -> str:
 
 
 def _overflow(step: int, move: Move, name: str) -> Incident:
-    why = f"its gradient or its value is not finite, or too large for {dtype_name(move.eps)}"
+    why = f"this parameter or its gradient is not finite, or too large for {dtype_name(move.eps)}"
     return Incident(
         step, f"{why}, so later steps cannot be checked; lower the rate or clip the gradient", name
     )

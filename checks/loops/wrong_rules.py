@@ -17,7 +17,7 @@ def explained(follower: Follower, wrong: Prediction, name: str) -> str | None:
     """The first known fault that gives the step that was taken by the tensor `name`."""
     move = wrong.move.only([name])
     if np.array_equal(move.before, move.after):
-        return "it has a gradient, but the optimizer leaves it unchanged"
+        return "this parameter has a gradient, but the optimizer leaves it unchanged"
     if follower.runner:
         state = follower.state_of(move)
         return STATE_LOST if state and _fits(follower.predict(move, {})[0]) else None
@@ -32,6 +32,7 @@ def _fits(prediction: Prediction) -> bool:
 
 
 def _accounts(follower: Follower, move: Move) -> Iterator[tuple[str, Prediction]]:
+    """Each known fault's description, with the step that an optimizer with that fault would take."""
     rule, state = follower.rule, follower.state_of(move)
 
     def under(changes: Mapping[str, Any], state: State = state, move: Move = move) -> Prediction:
@@ -43,7 +44,7 @@ def _accounts(follower: Follower, move: Move) -> Iterator[tuple[str, Prediction]
         yield cause, under(changes)
     right, after = follower.predict(move, state)
     again = under({}, after, replace(move, before=right.weights))
-    yield "it is stepped twice; is it listed twice in the optimizer?", _widened(again, right)
+    yield "this parameter is stepped twice; is it listed twice in the optimizer?", _widened(again, right)
     yield from _rearranged(right, under({"weight_decay": 0}), under({"nesterov": False}), rule.options({}))
     if "step" in after:
         for count in range(_MOST_COUNT + after["step"] if after["step"] < _MOST_COUNT else 1):
@@ -103,7 +104,7 @@ def _changed_options(options: Mapping[str, Any], rate: float) -> Iterator[tuple[
 def _rearranged(
     right: Prediction, undecayed: Prediction, plain: Prediction, fixed: Mapping[str, Any]
 ) -> Iterator[tuple[str, Prediction]]:
-    """Faults that no setting gives."""
+    """Faults in the order or the sign of the rule's terms, which no change of its settings imitates."""
     move, settings = right.move, right.move.settings
     if fixed.get("decoupled_weight_decay"):
         late = undecayed.weights * (1 - settings.rate * settings.get("weight_decay"))

@@ -1,1 +1,1 @@
-"""The checks of a user's training loop, step by step."""
+"""The checks of recorded steps, from a trace or from a trainer that is run on generated cases."""

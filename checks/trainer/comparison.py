@@ -17,7 +17,8 @@ from backproof.theory.objective import ALL, Batch, Objective
 
 # Arrays are worked on in pieces of about this many numbers, which stay in the cache.
 _PIECE = 2**16
-# A step this many times its allowance would have shown a fault of a tenth of its length.
+# A step is "resolved" if it is this many times its allowance for rounding, so that an error of 10% would
+# show.
 RESOLVED = 10
 
 
@@ -49,24 +50,28 @@ class Pairs:
         return convention.decay and convention.decays(self.trace.objective) * self.moves.weights
 
     def allowance(self, convention: Convention) -> Array:
-        """The rate, the scale and the penalty each cost a rounding or two, beyond the gradient's error."""
+        """The error that rounding may cause in each weight's step.
+
+        Beyond the gradient's own error, the rate, the scale and the penalty each cost a rounding or two.
+        """
         terms = convention.scale * np.abs(self.gradient) + np.abs(self.penalty(convention))
         error = convention.scale * self.error + 4 * self.trace.eps * terms
         return np.asarray(self.moves.noise + np.abs(self.moves.rate) * error)
 
     def misfit(self, convention: Convention) -> Array:
-        """At most 1 where the step is right."""
+        """Each step's error divided by its allowance, so at most 1 where the step is right."""
         return misfit(self.moves.move - self.expected(convention), self.allowance(convention))
 
     def resolution(self, convention: Convention) -> Array:
-        """The right step's length, in allowances."""
+        """The right step's length divided by its allowance."""
         return misfit(self.expected(convention), self.allowance(convention))
 
 
 class StepComparison:
-    """`steps` and `samples` are arrays of indices, of one length.
+    """Compares a trace's steps with the right ones for given samples.
 
-    Where a step takes several samples, the trace says which, so `samples` is ignored.
+    The methods take `steps` and `samples` as arrays of indices, of one length. With mini-batches the trace
+    says which samples a step took, and `samples` is ignored.
     """
 
     def __init__(self, trace: Trace) -> None:
@@ -101,7 +106,11 @@ class StepComparison:
         return self.trace.batching.table(self.trace.batching.given)
 
     def pairs(self, steps: Array, samples: Array, *, quick: bool = False) -> Pairs:
-        """`quick` allows no error in the gradient. Most right steps pass even so, at a third of the cost."""
+        """Pair each step with its sample's gradient.
+
+        `quick` leaves the gradient's rounding error out of the allowance. That takes a third of the time, and
+        most right steps pass even so.
+        """
         moves, backprop = self.trace.moves(steps), self.backprop
         forward = backprop.forward(moves.weights, *self.batches(steps, samples))
         gradient = backprop.with_penalty(backprop.loss_gradient(forward), moves.weights, forward.count)

@@ -26,7 +26,7 @@ Free = tuple[bool, bool]
 
 
 def usual_scales(trace: Trace) -> list[float]:
-    """Those of the loss as it is, and as a term of a mean over the data set, the batch or the outputs.
+    """The loss scales that frameworks use: a sum, or a mean over the data set, the batch or the outputs.
 
     The squared error may also lack its ½.
     """
@@ -49,10 +49,10 @@ def usual_conventions(trace: Trace) -> list[Convention]:
 
 
 def best_matching(search: SampleSearch, usual: Sequence[Convention]) -> Matching:
-    """The matching under the simplest convention that explains most of a few steps.
+    """Match steps to samples under the simplest convention that explains most of a few probe steps.
 
-    Those few may not tell conventions apart. So while there are steps that speak against a matching, they
-    join the few, and any other convention that explains them all gets its turn.
+    Those few may not tell conventions apart. So steps that contradict the matching are added to them, and the
+    matching is redone under any other convention that explains them all.
     """
     length = search.comparison.length
     steps = np.union1d(np.arange(min(length, 8)), np.linspace(0, length - 1, _PROBE_STEPS).astype(int))
@@ -68,6 +68,7 @@ def best_matching(search: SampleSearch, usual: Sequence[Convention]) -> Matching
 
 
 def _steps_against(matching: Matching) -> Array:
+    """The steps that contradict a matching: they fit no sample, or the wrong one, or one used twice."""
     trace = matching.trace
     if matching.wrong.any():
         return np.flatnonzero(matching.wrong)
@@ -78,7 +79,7 @@ def _steps_against(matching: Matching) -> Array:
 
 
 class Probe:
-    """A few steps, each paired with every sample that it is likely to have used, if `guess` is near."""
+    """Tests conventions cheaply, on a few steps paired with their likeliest samples under `guess`."""
 
     def __init__(
         self, search: SampleSearch, steps: Array, usual: Sequence[Convention], guess: Convention
@@ -93,7 +94,10 @@ class Probe:
         self._fits: list[Convention] = []
 
     def best(self) -> Convention:
-        """A fitted convention must explain most steps: any one step has a scale that gives its length."""
+        """The convention that explains the most steps.
+
+        A fitted one must explain over three quarters of them, since some scale fits any single step's length.
+        """
         if complete := next(self.complete(), None):
             return complete
         fitted = [
@@ -130,7 +134,7 @@ class Probe:
                 yield self._fits[-1]
 
     def _roundings(self, fit: Convention) -> Iterator[Convention]:
-        """What is usual comes first, and then fewer digits. What is stated is among the usual."""
+        """Tidier versions of a fit: with the nearest usual or stated values first, then ever more digits."""
         near = min(self.usual, key=lambda usual: abs(usual.scale - fit.scale))
         for digits in (2, 4, 6, 17):
             scales = [near.scale] + [float(f"{fit.scale:.{digits}g}")] * (fit.scale != near.scale)
@@ -139,7 +143,11 @@ class Probe:
                 yield Convention(scale, decay, (fit if decay else near).decay_biases)
 
     def _robust_fit(self, base: Convention, free: Free) -> Convention:
-        """Fit each pair alone, let the best of those fits choose the samples, and fit those together."""
+        """Fit the scale or the decay, though some steps may be wrong and their samples are not known.
+
+        Each (step, sample) pair is fitted alone. The best of those fits picks a sample for every step, and
+        the picked pairs are then fitted together.
+        """
         design, observed = self._system(base, free)
         alone = _least_squares(design, observed)
         gap, left = (
@@ -162,13 +170,13 @@ class Probe:
         return fit
 
     def _badness(self, convention: Convention) -> float:
-        """In logarithms, so that neither a few wrong steps nor many that show nothing decide it."""
+        """The sum of log(1 + misfit), so that neither a few wrong steps nor many tiny ones dominate it."""
         if not (0 < convention.scale < np.inf and 0 <= convention.decay < np.inf):
             return np.inf
         return float(np.log1p(np.minimum(self._misfits(convention).min(axis=1), 1e30)).sum())
 
     def _system(self, base: Convention, free: Free) -> tuple[Array, Array]:
-        """What each move has beyond `base`, as linear in further scale and decay, and in allowances."""
+        """The linear system for a correction to `base`'s scale and decay, in units of the allowance."""
         pairs = self.pairs
         columns = np.stack([pairs.gradient, np.asarray(pairs.penalty(base._replace(decay=1.0)))], axis=-1)
         allowance = pairs.allowance(base)

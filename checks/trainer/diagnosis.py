@@ -16,7 +16,8 @@ from backproof.theory.formulas.arithmetic import Array
 
 _STEPS = 12
 _REPLAYED_NUMBERS = 2**22
-# A known fault is named if all that it leaves is rounding, or this share of the discrepancy.
+# A known fault is named if it explains the steps up to rounding, or up to the fraction _CLOSE of their error.
+# Up to _ROUGH, it is named as probable.
 _CLOSE, _ROUGH = 1e-4, 0.05
 
 
@@ -34,16 +35,17 @@ def diagnose(matching: Matching, usual: Sequence[Convention]) -> Diagnosis:
 
     if matching.trace.inertia.momentum and (found := _wrong_rule(matching, usual)):
         return found
-    # Steps that fit have settled the convention. Without them, a fault may be hiding any of the usual ones.
+    # If most steps fit, they show the convention. Otherwise each usual convention is tried with each fault.
     settled = (matching.fits & matching.resolved).sum() > len(wrong)
     conventions = dict.fromkeys([convention, *([] if settled else usual)])
     suspects = [Suspects(matching, steps, each) for each in conventions]
     tried = [(each, name, each.errors(moves)) for each in suspects for name, moves in each.known_steps()]
-    # From the nearest convention. Under a far one, a mere change of scale would explain nearly everything.
+    # The error to explain is measured under the nearest convention. Under a distant one, a mere change of
+    # scale would explain nearly all of it.
     gap = np.min([each.discrepancy.largest.min(axis=1, keepdims=True) for each in suspects], axis=0)
 
     def named(share: float) -> Diagnosis | None:
-        """Of the exact explanations the first is the simplest. Of the others, the best is wanted."""
+        """The fault that leaves at most `share` of the error: the first listed if exact, else the closest."""
         scores = np.maximum([each.score(errors, share * gap) for each, _, errors in tried], share == 0)
         return tried[int(scores.argmin())][1] if scores.min() <= 1 else None
 
@@ -56,7 +58,7 @@ def diagnose(matching: Matching, usual: Sequence[Convention]) -> Diagnosis:
 
 
 def _wrong_rule(matching: Matching, usual: Sequence[Convention]) -> Diagnosis | None:
-    """A known misuse of momentum that gives the trainer's steps, until a cycle past the first wrong one."""
+    """A known misuse of momentum that reproduces the steps, up to a cycle past the first wrong one."""
     trace, samples = (
         matching.trace,
         matching.samples if matching.trace.samples is None else matching.trace.samples,
@@ -105,7 +107,7 @@ def _other_length(suspects: Suspects) -> Diagnosis | None:
 
 
 def _symptom(suspects: Suspects) -> str:
-    """No known fault, so say what is wrong."""
+    """Describe where the steps are wrong, when no known fault explains them."""
     trace, objective = suspects.trace, suspects.trace.objective
     coarser = StepComparison(replace(trace, eps=max(trace.eps, EPSILONS["float32"])))
     misfits = coarser.misfits(suspects.steps, suspects.samples, suspects.convention)
@@ -131,7 +133,10 @@ def _symptom(suspects: Suspects) -> str:
         and not trace.inertia.momentum
         and _has_second_direction(objective.blocks(moves)[0])
     ):
-        return "V's change is not along one input, as with mini-batches or an adaptive optimizer"
+        return (
+            "the change of V is not a multiple of one sample's input, as happens with mini-batches or an "
+            "adaptive optimizer"
+        )
     return (
         "no known fault explains the steps; check that the data, batches, activations and loss are as stated"
     )

@@ -1,4 +1,4 @@
-"""Where a trace first departs from each of the three claims about a trainer, and why."""
+"""Where a trace first breaks `trainer.step`, `trainer.order` and `trainer.rate`, and why."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -69,7 +69,7 @@ class Examination:
         )
 
     def _confirms_misses(self, step: int) -> bool:
-        """Only the nearest few could owe their misfit to float64."""
+        """Whether high precision confirms the three nearest misses. Further ones cannot be rounding."""
         return self.comparison.confirms(step, self._misses(step)[:3], self.convention)
 
     def _examine_batches(self) -> None:
@@ -82,7 +82,7 @@ class Examination:
     def _examine_found_order(self) -> None:
         orders = Orders(self.matching)
         self.samples = orders.samples
-        # Steps that are all but lost in rounding may be those of another convention, and other samples.
+        # A step hardly larger than rounding may fit the wrong sample, so a clash needs some larger steps.
         if orders.clash and self.resolved:
             text, self.cycle = diagnose_order(
                 self.matching.samples[: self.matching.fitting], self.search.first_equal
@@ -93,7 +93,7 @@ class Examination:
             self.samples = self.samples[: orders.settled * self.cycle]
 
     def _examine_stated_order(self, stated: Array) -> None:
-        """Matching keeps the stated sample wherever it fits."""
+        """Check the stated order. A step is matched to another sample only if its stated one does not fit."""
         if (self.samples != stated).any():
             step = int((self.samples != stated).argmax())
             text = "each cycle visits every sample once, but not in the order that is stated"

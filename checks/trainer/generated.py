@@ -14,7 +14,7 @@ from backproof.impl.trajectory import Trajectory
 
 
 def examine_steps(case: Case, trajectory: Trajectory, scale: float | None = None) -> Examination:
-    """Only the usual scales of the loss are open to the trainer, or the one `scale` that it has shown."""
+    """Check a trainer's steps on a case, at the loss `scale` if that is known, or else at a usual one."""
     online = case.batching.size == 1
     trace = Trace(
         trajectory.weights,
@@ -25,7 +25,7 @@ def examine_steps(case: Case, trajectory: Trajectory, scale: float | None = None
         layered=case.layered,
         batching=replace(case.batching, given=case.orders) if case.batching.size else case.batching,
         samples=case.orders.ravel() if online else None,
-        # Stating these two leaves nothing to be fitted.
+        # With these two stated, no unusual scale or decay is fitted to the steps.
         loss_scale=1.0,
         weight_decay=0.0,
         schedule=case.schedule if case.given_rates is None else None,

@@ -7,22 +7,23 @@ from backproof.checks.trainer.comparison import RESOLVED, Convention
 from backproof.checks.trainer.samples import SampleSearch
 from backproof.theory.formulas.arithmetic import Array
 
-# Matching stops once this many steps fit no sample, which is plenty for a diagnosis: the fewer, the more
-# it costs to try every sample.
+# Matching stops once enough steps fit no sample for a diagnosis. "Enough" is 4 to 64: fewer where trying
+# every sample is costly.
 _ENOUGH_WRONG, _SCANNING_WORK = (4, 64), 8e6
-# Searching may compute gradients of this many numbers in all, and this many gradients for each step.
+# The search's budget, counted in gradient entries: _SPARE_WORK, plus _TRIES_PER_STEP gradients for each step.
 _SPARE_WORK, _TRIES_PER_STEP = 1e9, 16
-# What a gradient costs beyond its own entries, and what a search costs beyond its gradients, in numbers.
+# The fixed cost of one gradient and of one search, in the same unit.
 _PER_GRADIENT, _PER_SEARCH = 30, 100_000
-# An allowance costs as much as this many gradients.
+# Bounding a gradient's rounding error costs as much as this many gradients.
 _ALLOWANCE_COST = 3
 
 
 class Matching:
-    """For each step: its best `samples` so far, the `misfit` with that, and whether it is `resolved`.
+    """Each step's best-fitting sample (`samples`), and its error divided by the error allowed (`misfit`).
 
-    A step is `wrong` once every sample has been tried, and `fits` if one was right. It is neither if the
-    work ran out first, or if enough earlier steps were wrong. The first `fitting` steps all fit.
+    A step `fits` if some sample gives it, and is `wrong` if every sample was tried and none does. It is
+    neither if the budget ran out first, or if enough earlier steps were wrong. It is `resolved` if it is much
+    larger than rounding. The first `fitting` steps all fit.
     """
 
     def __init__(self, search: SampleSearch, convention: Convention) -> None:
@@ -46,7 +47,7 @@ class Matching:
         self.fitting = int(np.append(self.fits, False).argmin())
 
     def afford(self, gradients: int) -> bool:
-        """Whether there is work left for a search of this size. It is then taken to be spent."""
+        """Charge a search of this many gradients to the budget, and say whether the budget covers it."""
         self._work -= gradients * self._cost + _PER_SEARCH
         return self._work > 0
 

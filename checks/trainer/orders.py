@@ -12,11 +12,12 @@ from backproof.theory.formulas.arithmetic import Array
 
 
 class Orders:
-    """`settled` cycles from the first on are permutations, and `clash` shows that the next is none.
+    """Assigns samples to steps so that each cycle is a permutation, as far as that is possible.
 
-    A clash is steps of one cycle that, between them, fit fewer samples than they number. With none,
-    fewer than all are settled if steps do not fit, or if the work ran out. `samples` has
-    the sample of every step, with equal samples told apart so that the settled cycles are permutations.
+    The first `settled` cycles are permutations. `clash` proves that the next is not: it lists steps of that
+    cycle that together fit fewer samples than there are steps. Without a clash, cycles stay unsettled if
+    their steps do not fit or the search's budget ran out. `samples` has every step's sample, with equal
+    samples given their own indices in the settled cycles.
     """
 
     def __init__(self, matching: Matching) -> None:

@@ -27,8 +27,8 @@ from backproof.theory.objective import SQUARED
 _SCALES = {1.0: "½(O − y)²", 2.0: "(O − y)², as in nn.MSELoss"}
 _SAMPLED_STEPS, _NEAR_THRESHOLD = 200, 15
 _THRESHOLD_NOTE = (
-    "Past a threshold, usually 20, libraries take softplus(t) to be t, which is off by 2e-9. This run goes "
-    "there, so its steps are checked to the precision of float32."
+    "Above a threshold, usually t = 20, libraries compute softplus(t) as t, which is off by 2e-9. This run "
+    "reaches such values, so its steps are checked to the precision of float32."
 )
 
 
@@ -70,16 +70,19 @@ def check_recording(trace: Trace, subject: str) -> Reviewed:
         headline["loss scale"] = f"{scale:.6g}"
         headline["weight decay"] = f"{decay:.6g}{'' if decay_biases or not decay else ', not on the biases'}"
     if (case := _case(examination)) is None:
-        lemmas = skipped_claims(subject, "They need a whole cycle whose samples and rate are known.", LEMMAS)
+        lemmas = skipped_claims(
+            subject, "The lemmas need a whole cycle whose samples and rate are known.", LEMMAS
+        )
         return Reviewed([*premises, scope, *findings, *lemmas], headline, (), conventions)
     checked = check_training(case, subject, trace.scaled(examination.convention.scale))
-    # On much data a lemma's bound may say nothing. The steps have been checked all the same.
+    # On a large data set a lemma's bound may be too loose to decide. That must not fail a run whose steps
+    # were checked.
     theory = [replace(f, required=False) if f.claim in LEMMAS else f for f in checked.findings]
     return Reviewed([scope, *findings, *theory], headline | checked.headline, checked.exhibits, conventions)
 
 
 def _passes_softplus_threshold(trace: Trace) -> bool:
-    """Whether a float64 run may have met the shortcut of `_THRESHOLD_NOTE`. Some steps stand for the rest."""
+    """Whether a float64 run may have reached where libraries take softplus(t) = t, on sampled steps."""
     in_g, in_f = _softplus_arguments(trace.objective.g), _softplus_arguments(trace.objective.f)
     if trace.eps >= EPSILONS["float32"] or not (in_g or in_f):
         return False

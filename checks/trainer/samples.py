@@ -14,7 +14,7 @@ _FEW = 16
 
 
 class SampleSearch:
-    """Equal samples cannot be told apart, so each is represented by the first: `first_equal[j]` for j."""
+    """Finds the sample that a step used. Sample j is represented by `first_equal[j]`, the first like it."""
 
     def __init__(self, comparison: StepComparison) -> None:
         self.comparison, self.objective = comparison, comparison.objective
@@ -99,6 +99,6 @@ class SampleSearch:
 
 
 def _unit(vectors: Array, axis: Any = -1) -> Array:
-    """Scaled first, so that the squares neither overflow nor underflow. What has no direction becomes 0."""
+    """Unit vectors, or 0 where there is no direction. Scaling first keeps the squares within range."""
     scaled = vectors / np.abs(vectors).max(axis=axis, keepdims=True)
     return np.asarray(np.nan_to_num(scaled / np.linalg.norm(scaled, axis=axis, keepdims=True)))

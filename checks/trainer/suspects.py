@@ -39,7 +39,10 @@ class Diagnosis(NamedTuple):
 
 
 class Errors(NamedTuple):
-    """The largest entry of a difference between moves, and its misfit: a row of candidates for each step."""
+    """How far the steps are from predicted ones, with a row for each step and a column for each sample.
+
+    `largest` is the largest entry of the difference, and `misfit` the difference divided by its allowance.
+    """
 
     largest: Array
     misfit: Array
@@ -68,7 +71,7 @@ class Suspects:
         )
 
     def score(self, errors: Errors, tolerated: Array | float = 0.0) -> float:
-        """At most 1 if, on most steps, what is left is rounding or within what that step `tolerated`."""
+        """At most 1 if the error of most steps is within rounding, or within `tolerated`."""
         left = errors.largest / tolerated
         return float(np.sort(np.fmin(errors.misfit, left).min(axis=1))[int(_MOST * self.count)])
 
@@ -86,8 +89,9 @@ class Suspects:
         step, papers = self._step(), self.comparison.online and not self.trace.layered
         known = (PAPERS_VARIANTS if papers else {}) | COMMON_VARIANTS | ({} if papers else LAYERED_VARIANTS)
         variants = [*known.values(), *RELATIVES]
-        # A mishandled short batch is a multiple of the right step, and must not pass for a wrong rate.
-        # Nor must a wrong rate pass for a fault whose amount is fitted, such as a momentum on a first step.
+        # The first fault that fits is the one named, so order matters. A mishandled short batch is a multiple
+        # of the right step, so it is tried before a wrong rate. Faults with a fitted amount, such as a
+        # momentum, can imitate a wrong rate, so they are tried after it.
         early = [] if self.comparison.online else [each for each in variants if not each.estimate]
         for claim, faults in (
             (STEP, self._wrong_directions(step, early)),
@@ -127,7 +131,7 @@ class Suspects:
         yield SHUFFLED_APART, self.rate * step.gradient(pull=step.forward.output - nearest[..., None])
 
     def _typical(self, amounts: Array, moves: Array) -> float:
-        """One amount for all the steps, from the amounts and the moves that suit each pair best."""
+        """The median over the steps of a fault's fitted amount, each from the step's best-fitting sample."""
         chosen = amounts[self.best(self.errors(moves)), 0]
         finite = np.sort(chosen[np.isfinite(chosen)])
         return float(finite[len(finite) // 2]) if len(finite) else 0.0
@@ -139,14 +143,15 @@ class Suspects:
         likeliest = search.likeliest(steps, self.convention, width)
         if width >= len(search.distinct):
             return likeliest
-        # A step that carries the one before is along its sample's input only once that is taken away.
+        # With stray momentum or a missing zero_grad, a step points along its sample's input only after the
+        # previous step is subtracted.
         fresh, carried = self._direction(steps), self._direction(steps - 1)
         return np.hstack(
             [likeliest, *(search.nearest(fresh - share * carried, width // 2) for share in (0.9, 1))]
         )
 
     def _direction(self, steps: Array) -> Array:
-        """That of each step, and 0 before the first."""
+        """Each step's move divided by its rate, and 0 for a step before the first."""
         moves = self.comparison.trace.moves(np.maximum(steps, 0))
         return np.where(steps[:, None] >= 0, moves.move / moves.rate, 0)
 

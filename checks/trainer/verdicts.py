@@ -100,15 +100,18 @@ def _doubt(run: Examination, claim: str) -> str | None:
     trace, fitting = run.trace, run.matching.fitting
     if fitting < run.comparison.length:
         return (
-            f"The search for the sample of step {fitting + 1:,} took too long: the inputs do not tell "
-            "them apart."
+            f"The search for the sample of step {fitting + 1:,} took too long, because the samples' inputs "
+            "are too alike. Record the order of the samples in the trace, as orders."
         )
     if not run.resolved:
-        return f"No step stands out from the rounding errors of {dtype_name(trace.eps)}."
+        return (
+            f"No step changes the weights by much more than the rounding error of {dtype_name(trace.eps)}, "
+            "so a fault would not show."
+        )
     if claim == ORDER and fitting < min(trace.cycle, trace.steps):
         return f"The weights overflow at step {fitting:,}, before a cycle is complete. Lower the rate."
     if claim == ORDER and len(run.samples) < trace.cycle:
-        why = "no cycle is complete" if fitting < trace.cycle else "rounding hides which step used which"
+        why = "no cycle is complete" if fitting < trace.cycle else "rounding hides each step's sample"
         return f"In {counted(fitting, 'step')} on {counted(trace.cycle, 'sample')}, {why}."
     return None
 
@@ -119,7 +122,7 @@ def _observed(run: Examination, claim: str) -> str:
         return "Every step has its cycle's rate."
     if claim == ORDER:
         cycles = len(run.samples) // trace.cycle
-        rest = " After those, rounding hides which step used which." * (cycles < fitting // trace.cycle)
+        rest = " After those, rounding hides each step's sample." * (cycles < fitting // trace.cycle)
         return f"Every sample is visited once in each cycle, for {counted(cycles, 'cycle')}.{rest}"
     unseen = f" Rounding could hide a fault in {fitting - run.resolved:,} of them." * (fitting > run.resolved)
     ending = " The weights then overflow." * (fitting < trace.steps)
@@ -135,5 +138,8 @@ def _plot(run: Examination) -> Plot:
         Series("steps", starts + 1, np.fmax.reduceat(misfit, starts), "points"),
         Series("rounding", [1, len(misfit)], [1, 1], "floor"),
     ]
-    caption = "Each step's distance from the right one, over what rounding allows. Right steps are below 1."
+    caption = (
+        "Each step's distance from the right one, divided by the error that rounding allows. Right steps "
+        "are below 1."
+    )
     return Plot("Steps against the right ones", caption, "step", "error ÷ allowance", series, log_y=True)

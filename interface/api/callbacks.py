@@ -19,7 +19,8 @@ def callback(*, name: str | None = None, **stated: Any) -> "WatchCallback":
     bases = [getattr(sys.modules[module], base) for module, base in _BASES.items() if module in sys.modules]
     if not bases:
         raise InputError(
-            "backproof.callback serves Lightning and the Trainer of transformers. Import one first."
+            "backproof.callback is for Lightning or the Trainer of transformers, and neither is imported. "
+            "Import one first."
         )
     read_stated(**stated)
     made: WatchCallback = type("WatchCallback", (WatchCallback, *bases), {})(name, stated)
@@ -49,7 +50,7 @@ class WatchCallback:
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         declared = {"clip_norm": args.max_grad_norm} if args.max_grad_norm else {}
         scheduler = getattr(parts["lr_scheduler"], "scheduler", parts["lr_scheduler"])
-        # One that waits for a plateau is stepped after evaluations.
+        # ReduceLROnPlateau, which has a `patience`, is stepped after evaluations and not after each step.
         if (
             "schedule" not in self._stated
             and hasattr(scheduler, "last_epoch")

@@ -25,7 +25,7 @@ def try_optimizer(optimizer: Any, rule: str | Rule | None, examples: int, seed: 
     subject = optimizer if isinstance(optimizer, str) else getattr(kind, "__name__", type(kind).__name__)
     if "torch" not in sys.modules or not callable(kind):
         raise InputError(
-            f"{subject} is no class of PyTorch optimizers. Name a subclass of torch.optim.Optimizer."
+            f"{subject} is not a PyTorch optimizer class. Name a subclass of torch.optim.Optimizer."
         )
     from backproof.frameworks.watching.torch_trial import Refused, run_trial, trials
 
@@ -42,7 +42,7 @@ def try_optimizer(optimizer: Any, rule: str | Rule | None, examples: int, seed: 
         rules.add(followed)
         total.passed += found.passed
         total.errors.add(trial.number, max(found.errors.values, default=0))
-        # In float16 the published formulas themselves overflow.
+        # Even a right optimizer overflows in float16, so a doubt from a float16 case is dropped.
         total.fault, total.doubt = (
             found.fault,
             total.doubt or (None if trial.dtype == "float16" else found.doubt),
@@ -51,7 +51,8 @@ def try_optimizer(optimizer: Any, rule: str | Rule | None, examples: int, seed: 
             break
     if not dtypes:
         raise InputError(
-            f"{subject} runs on no case: {next(iter(refusals))}. It is called as Class(parameters, lr=…)."
+            f"{subject} runs on no case: {next(iter(refusals))}. It must accept the call Class(parameters, "
+            "lr=…)."
         )
     titles = " or ".join(sorted(filter(None, rules)))
     summary = (

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, Self
 
+from backproof.checks.findings import counted
 from backproof.checks.loops.coverage import check_coverage
 from backproof.checks.loops.loop import Loop, answer
 from backproof.checks.loops.stated import LOSS_NAMES, Stated
@@ -46,8 +47,12 @@ def watch(
 
     `loss` is a name, which means the mean over a step's samples, or `loss(output, target)`. `rule` is the
     name of an optimizer, or `rule(weights, gradient, state, settings)`. `schedule` gives the rate of epoch m,
-    or with `per="step"` of step m. `steps` is how many steps get the full check, or "all". A squared error
-    may be stated as `loss_scale`·½(O − y)² + ½·`weight_decay`·‖w‖², summed over the step's samples.
+    or with `per="step"` of step m. `scheduler` is a PyTorch scheduler that must set the rate. `clip_norm` and
+    `clip_value` are the limits of gradient clipping. A squared error of output O and target y may be stated
+    as `loss_scale`·½(O − y)², summed over the step's samples, plus ½·`weight_decay`·‖w‖².
+
+    The update is checked at every step, and the gradient by default at the first few and then ever fewer.
+    `steps=n` checks the gradient at the first n steps, and `steps="all"` at each. `name` titles the report.
     """
     stated = read_stated(
         loss, rule, clip_norm, clip_value, schedule, scheduler, per, steps, loss_scale, weight_decay
@@ -56,7 +61,7 @@ def watch(
 
 
 def watching(watcher: Watcher, name: str | None) -> "WatchedRun":
-    # Such as "tests/test_train.py::test_loop (call)".
+    # pytest sets this variable to, for example, "tests/test_train.py::test_loop (call)".
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0].partition("::")[2]
     return WatchedRun(watcher, str(name or test or watcher.subject))
 
@@ -79,11 +84,13 @@ def read_stated(
         schedule, scheduler = None, schedule
     if scheduler is not None and not (hasattr(scheduler, "optimizer") and hasattr(scheduler, "get_last_lr")):
         raise InputError(
-            f"The scheduler is a {type(scheduler).__name__}. "
-            "Give one of torch.optim.lr_scheduler, or schedule=."
+            f"The scheduler is a {type(scheduler).__name__}. Give scheduler= one from "
+            "torch.optim.lr_scheduler, or give schedule= a formula or a function."
         )
     if not (steps in (None, "all") or (type(steps) is int and steps > 0)):
-        raise InputError(f'steps is {steps!r}. Give how many steps get the full check, 1 or more, or "all".')
+        raise InputError(
+            f'steps is {steps!r}. Give the number of steps whose gradient is recomputed, 1 or more, or "all".'
+        )
     return Stated(
         _choice("loss", loss, LOSS_NAMES),
         _choice("rule", rule, RULES),
@@ -107,7 +114,7 @@ def _choice(keyword: str, given: Any, names: Any) -> Any:
 
 
 def _is(thing: Any, module: str, *classes: str) -> bool:
-    """Without importing a framework that the user has not."""
+    """`isinstance` for classes named by text, without importing a framework that the user has not."""
     return module in sys.modules and isinstance(
         thing, tuple(getattr(sys.modules[module], c) for c in classes)
     )
@@ -133,13 +140,13 @@ def _watcher(loop: Loop, model: Any, given: tuple[Any, ...]) -> Watcher:
         return JaxWatcher(loop, model, given[0], given[1:])
     kind = type(model)
     raise InputError(
-        f"Cannot watch a {kind.__name__} of {kind.__module__.partition('.')[0]} with {len(given)} "
-        f"more arguments. {_USAGE}"
+        f"Cannot watch a {kind.__name__} of {kind.__module__.partition('.')[0]} with "
+        f"{counted(len(given), 'more argument')}. {_USAGE}"
     )
 
 
 class WatchedRun:
-    """One watched block."""
+    """What `watch` returns: a context manager for one block of training, with a `report()` after it."""
 
     def __init__(self, watcher: Watcher, subject: str) -> None:
         self._watcher, self._subject = watcher, subject
@@ -152,7 +159,9 @@ class WatchedRun:
 
     def __enter__(self) -> Self:
         if self._entered:
-            raise InputError("A run watches one block. Call watch again for another.")
+            raise InputError(
+                "This run has already been used in a `with` block. Call watch again for each block."
+            )
         self._entered = True
         self._watcher.start()
         return self

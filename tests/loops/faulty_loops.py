@@ -192,7 +192,7 @@ FAULTY = {
         ),
         "detached": (
             cut(lambda m, x: m.head(m.b(m.a(x).detach()))),
-            "a.bias: the output depends on it, but it gets no gradient",
+            "a.bias: the output depends on this parameter, but it gets no gradient",
         ),
         "a detached residual": (cut(lambda m, x: m.head((h := m.a(x)).detach() + m.b(h).tanh())), "detach()"),
         "checkpoint with other masks": (
@@ -249,11 +249,11 @@ FAULTY = {
         "no backward": (in_order("zero_grad", "step"), "loss.backward() is missing"),
         "a head replaced too late": (
             {"prepare": new_head, "before_step": clip(), "stated": {"clip_norm": 0.1}},
-            "2.weight: it gets a gradient",
+            "2.weight: this parameter gets a gradient",
         ),
         "listed twice": (
             {"optimizer": lambda m: optim.Adam([*m.parameters(), m[2].bias])},
-            "2.bias: it is listed twice",
+            "2.bias: this parameter is listed twice",
         ),
         "left in evaluation mode": (
             NOISY | {"after_epoch": lambda s: validate(s, back=False)},

@@ -29,7 +29,7 @@ CASES = {
     "bf16_norm_stuck": ("setup", "1.weight: bfloat16 rounds its updates away"),
     "clip_after_step": ("gradient", "above clip_norm=0.1"),
     "cosine_quarter_period": ("rate", "step 5: the rate is 0.00987688, and the schedule gives 0.00975528"),
-    "head_not_in_optimizer": ("setup", "4.weight: it gets a gradient, but is not in the optimizer"),
+    "head_not_in_optimizer": ("setup", "4.weight: this parameter gets a gradient, but is not in the"),
     "left_in_eval": ("setup", "step 3, module 1 (BatchNorm1d): the model trains in evaluation mode"),
     "lion_coupled_decay": ("update", "weight decay is added to the gradient"),
     "nesterov_sign": ("update", "Nesterov's look-ahead term has the wrong sign"),
@@ -114,7 +114,7 @@ UNOBSERVABLE = {
             "stated": {"loss": "nll"},
         },
         "gradient",
-        "weighted sum of 2 stock losses",
+        "weighted sum of 2 standard losses",
     ),
     "a mask on the gradient": (
         {"before_step": lambda s: s.model[0].weight.grad[0].zero_()},

@@ -1,7 +1,7 @@
 """Watching a JAX step function with optax.
 
-A compiled step cannot be looked into, but it is pure. So it is traced once more, with what goes into and
-comes out of `optimizer.update` as further results, and that copy is run beside the user's.
+Values inside a compiled step cannot be observed, but the step is a pure function. So backproof traces a copy
+that also returns the arguments and results of `optimizer.update`, and runs it beside the user's.
 """
 
 import sys
@@ -40,7 +40,7 @@ from backproof.impl.precision import to_numpy
 from backproof.impl.rules import RULES, StepSettings
 from backproof.theory.errors import InputError
 
-# Where optax reads a published formula otherwise than PyTorch does: the rule, and its options.
+# For each optax optimizer: backproof's rule, and the options where optax's formula differs from PyTorch's.
 OPTAX_RULES: dict[str, tuple[str, dict[str, Any]]] = {name: (name, {}) for name in RULES} | {
     "amsgrad": ("amsgrad", {"largest_corrected": True}),
     "nadam": ("adam", {"nesterov": True}),
@@ -49,12 +49,12 @@ OPTAX_RULES: dict[str, tuple[str, dict[str, Any]]] = {name: (name, {}) for name 
     "rmsprop": ("rmsprop", {"eps_at": "root", "rate_in_momentum": True}),
 }
 _INJECT = "Build the optimizer with optax.inject_hyperparams, so that its settings can be read."
-# A float64 gradient that is further than this from the loop's has drawn other random numbers.
+# If the float64 gradient differs from the loop's by more than this fraction, it drew other random numbers.
 _ANOTHER_PATH = 0.2
 
 
 def optax_settings(rule: str, given: Mapping[str, Any]) -> StepSettings:
-    """From the keywords of optax's optimizer of this name."""
+    """Translate the keywords of the optax optimizer named `rule` into backproof's settings."""
     options = {
         "alpha" if key == "decay" else key: float(value)
         for key, value in given.items()
@@ -121,7 +121,7 @@ class JaxWatcher(Watcher):
             raise InputError("run.step is called inside jit or scan. Call it from a Python loop.")
         if not (hasattr(args[0], "opt_state") if args else False) and len(args) < 2:
             raise InputError("Write run.step(params, opt_state, *batch), or run.step(train_state, *batch).")
-        # First, because the step may donate its arguments.
+        # Observe before the step runs, because it may donate its arguments' buffers.
         with self.guarding(self.loop.gradient), np.errstate(all="ignore"):
             self._observe(args, kwargs)
         result = self.function(*args, **kwargs)
@@ -183,7 +183,7 @@ class JaxWatcher(Watcher):
             self._check_gradient(params, rest, kwargs, StepGradients(loop.steps, weights, got, got, eps))
 
     def _find_parameters(self, params: Any, seen: _Seen) -> None:
-        """A step may return gradients or a moving average too, which have the parameters' shape."""
+        """Find which result is the new parameters. Gradients or a moving average have the same shape."""
         weights, updates = named(params), named(seen.updates)
         gaps = [
             whole_norm(x - weights[name] - updates[name] for name, x in named(part).items())
@@ -197,7 +197,10 @@ class JaxWatcher(Watcher):
         return params[self._place] if params else None, state[0] if state else None
 
     def _check_carried(self, params: Any, state: Any) -> None:
-        """New parameters with another state are a restored checkpoint. Only one of the two is a fault."""
+        """Check that this step gets the optimizer state that the last one returned.
+
+        If the parameters differ too, the loop has restored a checkpoint, which is no fault.
+        """
         if not self._last or None in self._last:
             return
         same_params, same_state = are_equal(params, self._last[0]), are_equal(state, self._last[1])
@@ -217,7 +220,9 @@ class JaxWatcher(Watcher):
     ) -> bool:
         ledger, step = self.loop.update, self.loop.steps
         if not are_equal(state, seen.state) and hyperparameters(state) is None:
-            ledger.refute(Incident(step, "optimizer.update is not given the state that the step was"))
+            ledger.refute(
+                Incident(step, "optimizer.update is not given the state that was passed to the step")
+            )
         elif not are_equal(new_state, seen.new_state):
             ledger.refute(
                 Incident(step, "the step does not return the optimizer's new state, so its moments are lost")
@@ -236,7 +241,10 @@ class JaxWatcher(Watcher):
                     Incident(step, f"the optimizer's update is {how}; use optax.apply_updates", name)
                 )
             else:
-                cause = "something other than the optimizer changes it; make that a part of the optax chain"
+                cause = (
+                    "something other than the optimizer changes this parameter; make that change a part of "
+                    "the optax chain"
+                )
                 ledger.question(Incident(step, cause, name))
         return not (ledger.fault or ledger.doubt)
 
@@ -269,8 +277,8 @@ class JaxWatcher(Watcher):
             value, own = self._slopes(params, rest, kwargs)
         except Exception as error:
             raise InputError(
-                f"The stated loss {raised(error)}. "
-                "It takes the parameters, and then the rest of the step's arguments."
+                f"The stated loss {raised(error)}. It must take the parameters, and then the step's "
+                "arguments that follow the optimizer's state."
             ) from error
         loop.losses.add(loop.steps, float(value))
         wide = jax.tree.map(lambda x: np.asarray(x, float) if is_float(x) else x, (rest, kwargs))

@@ -17,14 +17,14 @@ def taken(args: Any) -> tuple[Any, Any, Any]:
 
 
 def parts_like(model: Any, result: Any) -> list[Any]:
-    """The parts of a step's result that are shaped like its parameters, or like its state."""
+    """The parts of a step's result that have the same tree structure and shapes as `model`."""
     parts = [result, *result] if type(result) in (tuple, list) else [result]
     parts += [x for part in parts if hasattr(part, "opt_state") for x in (part.params, part.opt_state)]
     return [part for part in parts if _outline(part) == _outline(model)]
 
 
 def jitted(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiled, with truth values and text as static arguments, as a step's `train=True` would be."""
+    """`jax.jit`, with booleans and strings as static arguments, as a step's `train=True` needs."""
 
     def joined(structure: Any, static: tuple[Any, ...], dynamic: list[Any]) -> Any:
         leaves = (x if fixed is None else fixed for fixed, x in zip(static, dynamic, strict=True))

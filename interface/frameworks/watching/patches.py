@@ -1,6 +1,6 @@
-"""Wrapping a framework's functions for the length of a block.
+"""Wrapping a framework's functions for the length of a `with` block.
 
-The wrappers sit on classes and modules, and never on the user's objects. So those can be pickled and copied
+The wrappers are set on classes and modules, never on the user's objects. So a model can be pickled and copied
 inside the block, and a copy is not watched.
 """
 
@@ -36,7 +36,7 @@ class Patches:
 
     @contextmanager
     def lifted(self, name: str) -> Iterator[None]:
-        """For a while, the functions of this name are the originals."""
+        """Inside this block, the wrapped functions called `name` are the originals again."""
         owners = [owner for owner, each in self._placed if each == name and self._put_back(owner, name)]
         try:
             yield
@@ -50,7 +50,11 @@ class Patches:
         self._placed.clear()
 
     def _put_back(self, owner: Any, name: str) -> bool:
-        """A wrapper that another has since wrapped stays, and its handler must then only pass calls on."""
+        """Restore the original function, and say whether that was possible.
+
+        If other code has wrapped our wrapper since, ours has to stay, so its handler must pass calls through
+        once its watcher has stopped.
+        """
         own, wrapper = self._placed[owner, name]
         if vars(owner).get(name) is not wrapper:
             return False
@@ -62,9 +66,10 @@ class Patches:
 
 
 class Watcher:
-    """Feeds a `Loop`. `stop` leaves the user's objects as they were before `start`.
+    """Observes one framework's training, and feeds a `Loop`. `stop` undoes all that `start` did.
 
-    Nothing that goes wrong in a check may stop the user's training, so bad input waits in `error`.
+    A check must never stop the user's training, so an `InputError` is kept in `error` for `report()` to
+    raise.
     """
 
     def __init__(self, loop: Loop, subject: str) -> None:
@@ -82,7 +87,10 @@ class Watcher:
             self.loop.finish()
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
-        raise InputError("run.step is for a JAX step function. Any other loop is watched as it is.")
+        raise InputError(
+            "run.step is only for a JAX step function. In other frameworks, run the loop unchanged "
+            "inside the `with` block."
+        )
 
     def model_read(self) -> ModelRead:
         raise NotImplementedError
@@ -92,7 +100,10 @@ class Watcher:
 
 
 class _Guard(NamedTuple):
-    """A block whose exception leaves a claim undecided. A generator would cost more, at every step."""
+    """Swallows a check's exception, and leaves the claim undecided.
+
+    This is a class because it is entered at every step, and `contextmanager` is slower.
+    """
 
     watcher: Watcher
     ledger: Ledger
@@ -104,7 +115,9 @@ class _Guard(NamedTuple):
         if isinstance(error, InputError):
             self.watcher.error = self.watcher.error or error
         elif isinstance(error, Exception):
-            self.ledger.question(Incident(max(self.watcher.loop.steps, 1), f"checking it {raised(error)}"))
+            self.ledger.question(
+                Incident(max(self.watcher.loop.steps, 1), f"backproof's check of this step {raised(error)}")
+            )
         return isinstance(error, Exception)
 
 

@@ -47,7 +47,10 @@ class SklearnWatcher(Watcher):
         if declared := loop.stated.as_text().keys() & {"rule", "scheduler"} or (
             callable(loop.stated.loss) and {"loss"}
         ):
-            raise InputError(f"The estimator's own settings are checked, so leave out {min(declared)}=.")
+            raise InputError(
+                "A scikit-learn estimator is checked against its own settings, so leave out "
+                f"{min(declared)}=."
+            )
         self.estimator, self._targets = estimator, np.asarray(_dense(targets))
         self._inputs = _table(inputs, len(self._targets) if self._targets.ndim else 0)
         self._index = RowIndex(self._inputs)
@@ -110,7 +113,7 @@ class SklearnWatcher(Watcher):
         return result
 
     def _follow(self, optimizer: Any) -> None:
-        """`fit` makes its optimizer anew, and `partial_fit` goes on with the last one."""
+        """Start checking a new optimizer. Each `fit` makes one, and `partial_fit` keeps the last."""
         loop, estimator = self.loop, self.estimator
         adam = isinstance(optimizer, optimizers.AdamOptimizer)
         rule, weights = RULES["adam" if adam else "sgd"], estimator.coefs_ + estimator.intercepts_

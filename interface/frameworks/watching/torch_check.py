@@ -26,14 +26,13 @@ _UNSEEN = (
     "torch.compile has compiled."
 )
 _CUDNN = (
-    "cuDNN keeps a recurrent layer's dropout to itself, so a replay would change the run. Set "
-    "torch.backends.cudnn.enabled = False, or watch it on the CPU."
+    "cuDNN hides the random state of a recurrent layer's dropout, so running the pass again would change "
+    "the training. Set torch.backends.cudnn.enabled = False, or train on the CPU."
 )
 _UNREPEATABLE = (
-    "The forward pass gives other outputs when it is run again, as with dropout in a compiled model, "
-    "a generator "
-    "outside the model, or weights that change before the step. Watch the model uncompiled, or keep all that "
-    "the pass depends on in the module."
+    "The forward pass gives other outputs when it is run again, as with dropout in a compiled model, a "
+    "random generator outside the model, or weights that change before the step. Watch the model "
+    "uncompiled, or keep all that the pass depends on in the module."
 )
 
 
@@ -48,8 +47,8 @@ def check_window(
 ) -> set[str]:
     """Check the gradient and the backward pass, and give the names of the operators that the model ran.
 
-    `parameters` are the model's and `trained` the optimizer's. Their gradients are still multiplied by
-    `unscale`.
+    `parameters` are the model's and `trained` the optimizer's. Their gradients must be divided by `unscale`,
+    a GradScaler's factor that a fused optimizer removes itself.
     """
     listed = set(map(id, trained))
     judged = {
@@ -125,7 +124,8 @@ def check_window(
             loop.gradients.step(replace(found, loss=loss.reading, replayed=replayed, noise=noise))
         if replay.failure:
             loop.backward.unseen = (
-                f"In float64, the model {raised(replay.failure)}. Its differences need float64."
+                f"In float64, the model {raised(replay.failure)}. The finite differences that check the "
+                "backward pass need float64."
             )
         elif not loop.backward.fault and loop.plan.wants_differences():
             plain = not replay.strays and (loss.direct or all(len(each) == 1 for each in loss.cotangents))

@@ -24,9 +24,10 @@ _MOST_KINDS = 1000
 
 
 class Targets(NamedTuple):
-    """What may be the targets of a pass, the likeliest first. If `certain`, the first are its samples' own.
+    """Candidates for the targets of a forward pass, the likeliest first.
 
-    `pool` has the targets of other samples too. `ambiguous` says that equal inputs have different targets.
+    `certain` says that the first candidate is known to belong to the pass's samples. `pool` has the targets
+    of all the samples that were searched. `ambiguous` says that equal inputs have different targets.
     """
 
     options: list[Any]
@@ -36,7 +37,7 @@ class Targets(NamedTuple):
 
 
 class TorchData:
-    """From `(inputs, targets)`, `(inputs,)`, `(dataset,)` or `(loader,)`.
+    """The data given to `watch`: `(inputs, targets)`, `(inputs,)`, `(dataset,)` or `(loader,)`.
 
     `trainer_decides` says that a trainer's own settings may cut an epoch short.
     """
@@ -101,7 +102,7 @@ class TorchData:
         return batch
 
     def rows_of(self, tensor: Any) -> Any:
-        """The kinds of its rows, if it is made of the data's."""
+        """The index in the data of each row of `tensor`, or None unless all are found there."""
         if self.index is None or tensor is None or tensor.is_nested:
             return None
         return self.index.find(as_array(tensor))
@@ -128,7 +129,7 @@ class TorchData:
             loop.epochs.add(loop.steps + 1, self.visited(passes), sum(each.samples for each in passes))
 
     def visited(self, passes: Sequence[ForwardPass]) -> Any:
-        """A batch that goes through the model twice in one step is visited once."""
+        """A step's samples, or None if unknown. A batch that goes through the model twice counts once."""
         if not passes or any(each.rows is None for each in passes):
             return None
         batches = [each.rows for each in passes]
@@ -189,14 +190,15 @@ def _iteration(iterator: Any) -> Iteration:
     shuffles = isinstance(sampler, loading.RandomSampler)
     declared = None
     if length is None:
-        declared = "The dataset declares its own order."
+        declared = "The dataset sets its own order, so its samples are not counted."
     elif type(sampler) is not loading.SequentialSampler and not (
         shuffles and not sampler.replacement and len(sampler) == len(iterator._dataset)
     ):
-        declared = f"Its {type(sampler).__name__} declares which samples an epoch has."
+        declared = f"Which samples an epoch has is left to the loader's {type(sampler).__name__}."
     elif getattr(batches, "drop_last", False) and (dropped := len(sampler) % batches.batch_size):
         declared = (
-            f"It drops a short last batch of {dropped}{'' if shuffles else ', the same in each epoch'}."
+            f"The loader drops a short last batch of {dropped}"
+            f"{'' if shuffles else ', the same in each epoch'}."
         )
     fixed = length is not None and type(sampler) is loading.SequentialSampler
     return Iteration(length, declared, may_stop=not fixed)
@@ -225,7 +227,7 @@ def _looked_up(index: RowIndex, rows: Any, options: Sequence[Any]) -> Targets:
 
 
 def _among(given: Any, batches: Sequence[Any]) -> Targets:
-    """From the batch that has these inputs, or a part of which they are. Failing that, from the newest."""
+    """The targets from the batch that contains the inputs `given`; failing that, from the newest batches."""
     values = as_array(given)
     for batch in batches:
         for tensor in tensors_in(batch):

@@ -1,4 +1,4 @@
-"""Recognising a stock loss that was written by hand, from its gradient with respect to the outputs."""
+"""Recognising a standard loss that was written by hand, from its gradient with respect to the outputs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _MARGIN = 4
 
 @dataclass(frozen=True)
 class Form:
-    """`total` is the sum of `count` terms, as a function of the output."""
+    """A candidate loss. `total(output)` is the sum of its `count` terms."""
 
     name: str
     total: Callable[[Any], Any]
@@ -25,7 +25,7 @@ class Form:
 
 
 class Fit(NamedTuple):
-    """The nearest multiple of a gradient, known to a share `slack`, and whether it fits."""
+    """A gradient fitted as `weight` times a candidate's. `slack` is the relative error of `weight`."""
 
     weight: float
     slack: float
@@ -33,7 +33,7 @@ class Fit(NamedTuple):
 
 
 def forms(output: Any, target: Any) -> Iterator[Form]:
-    """The stock losses that the shapes and the values allow."""
+    """The standard losses that are possible for an output and a target of these shapes and values."""
     z, near = widened(output), 16 * precision(output)
     if target.numel() == z.numel():
         y, count = target.double().reshape(z.shape), z.numel()
@@ -70,7 +70,7 @@ def forms(output: Any, target: Any) -> Iterator[Form]:
 
 
 def _shares(z: Any, target: Any, axis: int) -> Any:
-    """Each class's share of each term. A negative class, such as −100, has none."""
+    """The targets as class probabilities along `axis`, or None. A negative label, as −100, gives zeros."""
     classes = z.shape[axis]
     if classes > 1 and target.shape == z.shape and target.min() >= 0:
         return target.double() if ((target.sum(axis) - 1).abs() < 1e-4).all() else None
@@ -82,12 +82,12 @@ def _shares(z: Any, target: Any, axis: int) -> Any:
 
 
 def precision(output: Any) -> float:
-    """Targets and constants are often float32, whatever the output is."""
+    """The output's machine epsilon, but at least float32's, which targets and constants often have."""
     return max(epsilon(output), EPSILONS["float32"])
 
 
 def shaken(output: Any) -> Any:
-    """In float64, with each entry moved by one rounding, up and down by turns."""
+    """The output in float64, with its entries moved by one rounding, alternately down and up."""
     signs = torch.arange(output.numel(), device=output.device).reshape(output.shape) % 2 * 2 - 1
     return widened(output) * (1 + precision(output) * signs.double())
 
@@ -97,13 +97,16 @@ def fit_form(form: Form, output: Any, found: Any) -> Fit:
         z = z.clone().requires_grad_()
         return torch.autograd.grad(form.total(z), z)[0]
 
-    # A probability less its target is rounded like the probability, however small the difference.
+    # The rounding error of probability − target is that of the probability, however small the difference.
     floor = form.count**0.5 if form.name.endswith("entropy") else 0
     return fit([found], [slope(widened(output))], [slope(shaken(output))], precision(output), floor)
 
 
 def fit(found: Sequence[Any], due: Sequence[Any], shaken: Sequence[Any], eps: float, floor: float = 0) -> Fit:
-    """`shaken` is `due` again, from outputs that are one rounding off."""
+    """Fit the gradient `found` as a multiple of `due`.
+
+    `shaken` is `due` recomputed from outputs that are one rounding off, which measures the noise.
+    """
     ours, theirs, other = (torch.cat([widened(x).reshape(-1) for x in each]) for each in (found, due, shaken))
     size = float(theirs.norm())
     noise = _MARGIN * (eps * (size + floor) + float((theirs - other).norm()))

@@ -40,7 +40,8 @@ class TorchWatcher(PassWatcher):
         group = torch.distributed
         if group.is_available() and group.is_initialized() and group.get_world_size() > 1:
             raise InputError(
-                "Cannot watch distributed training, whose gradients come from other processes. Run it in one."
+                "Cannot watch distributed training, whose gradients come from other processes. Run the "
+                "loop in one process."
             )
         super().__init__(loop, model, data)
         self._optimizers: dict[int, OptimizerWatcher] = {}
@@ -54,7 +55,7 @@ class TorchWatcher(PassWatcher):
         self._latest: OptimizerWatcher | None = None
         self._wiped: tuple[int, Any] | None = None
         self._gradients_taken, self._idle_steps = False, 0
-        # An embedding with a largest norm changes its own weights in the forward pass.
+        # An embedding with `max_norm` changes its own weights in the forward pass.
         self._renormalises = any(getattr(module, "max_norm", None) for module in self.model.modules())
         self._restored = False
 
@@ -127,7 +128,7 @@ class TorchWatcher(PassWatcher):
         return original(optimizer)
 
     def _loading(self, original: Function, owner: Any, *args: Any, **kwargs: Any) -> Any:
-        """The state of an optimizer, or of a module."""
+        """Stands in for `load_state_dict` of an optimizer or of a module."""
         if self.watching:
             if isinstance(owner, torch.optim.Optimizer) and (watcher := self._watcher_of(owner)):
                 watcher.loaded = True
@@ -162,7 +163,10 @@ class TorchWatcher(PassWatcher):
         return watcher
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        """A step that calls its base class's comes here twice. With a closure, the gradient comes later."""
+        """The hook before `optimizer.step`, which runs twice if that calls its base class's `step`.
+
+        With a closure there is no gradient yet, so the closure is wrapped to take it once it has run.
+        """
         if not self.watching:
             return None
         if self._stepping and _steps_under_way() > 1:
@@ -198,7 +202,8 @@ class TorchWatcher(PassWatcher):
             repeated, self._restored = watcher.gradients(unscale), False
         gradients = [p.grad for p in watcher.parameters if p.grad is not None]
         fresh = window.backwards or window.differentiated
-        # Optimizers that share out the model step one after another, in what is one step of the loop.
+        # Several optimizers, each with a part of the model, step in turn. That counts as one step of the
+        # loop.
         if not fresh and (latest not in (None, watcher) or not gradients):
             self._idle_steps += not gradients
             return
@@ -239,7 +244,8 @@ class TorchWatcher(PassWatcher):
         with self._checking(loop.setup):
             self.setup.step(loop.steps, parameters, watcher.parameters, window.passes, window.stock)
         with self._checking(loop.gradient):
-            # Once is a batch that was dropped on purpose, and the same batch again is a probe.
+            # One zeroed micro-batch may be dropped on purpose, and the same one each time may be a probe. So
+            # a fault takes different ones on two steps in a row.
             if (lost := window.lost_batch(self.data)) is not None:
                 if self._wiped and self._wiped[0] == loop.steps - 1 and not torch.equal(lost, self._wiped[1]):
                     loop.gradient.refute(Incident(loop.steps - 1, _WIPED))
@@ -271,6 +277,6 @@ class TorchWatcher(PassWatcher):
 
 
 def _steps_under_way() -> int:
-    """By the stack, since a step that raised an exception never said that it had ended."""
+    """How many calls of `optimizer.step` are on the stack. Hooks miss the end of a step that raises."""
     codes = (frame.f_code for frame, _ in walk_stack(sys._getframe()))
     return sum(code.co_filename == optimizers.__file__ and code.co_name == "wrapper" for code in codes)

@@ -17,7 +17,7 @@ from backproof.frameworks.watching.torch_state import widened
 from backproof.frameworks.watching.torch_stated import StatedFunction
 from backproof.frameworks.watching.torch_stock import StockCall, broadcast
 
-_MISPAIRED = "the targets are other samples' than the inputs; the two are shuffled apart"
+_MISPAIRED = "the targets belong to other samples than the inputs; the two are shuffled apart"
 
 
 class LossReader:
@@ -36,12 +36,13 @@ class LossReader:
             loss = StepLoss(self._by_form() or self._by_model() or self._unknown(), step.found)
         if not loss.reading.is_plain and any(each.ambiguous for each in step.targets):
             loss.unseen = (
-                "Equal inputs have different targets, so the samples cannot be told. Give watch a DataLoader."
+                "Equal inputs have different targets, so backproof cannot tell which samples a step used. "
+                "Give watch a DataLoader."
             )
         return loss
 
     def _plain_fault(self) -> str | None:
-        """One that is a fault whatever the loss is meant to be."""
+        """A fault whatever the loss is meant to be: a broadcast, or the targets of other samples."""
         step = self.step
         for cause in filter(None, map(StockCall.broadcasts, step.stock)):
             return cause
@@ -76,7 +77,7 @@ class LossReader:
         )
 
     def _fitted(self, targets: Sequence[Any]) -> Iterator[list[LossPart]]:
-        """The parts of each stock loss on these targets that has the gradient that was found."""
+        """For each standard loss on these targets that gives the observed gradient, its part in each pass."""
         if not all(isinstance(target, torch.Tensor) and target.numel() for target in targets):
             return
         fitting: list[dict[str, LossPart]] = []
@@ -95,7 +96,10 @@ class LossReader:
                 yield [each[name] for each in fitting]
 
     def _by_form(self) -> LossReading | None:
-        """A single output fits any loss at some scale, so the reading that has no odd scale is preferred."""
+        """Identify a hand-written loss from its gradient with respect to the outputs.
+
+        A single output fits any loss at some scale, so a loss with a usual scale is preferred.
+        """
         readings = []
         for targets in self.step.target_sets():
             for parts in self._fitted(targets):
@@ -111,7 +115,7 @@ class LossReader:
         return min(readings, key=lambda reading: bool(reading.fault or reading.doubt), default=None)
 
     def _shows_other_targets(self) -> bool:
-        """The gradient of a stock loss shows which targets it had."""
+        """Whether the targets that the loss's gradient implies belong to other samples."""
         if not (self.step.certain and (single := self.step.single_outputs)):
             return False
         (output, found), own = single[0], self.step.targets[0]
@@ -135,7 +139,7 @@ class LossReader:
         )
 
     def _by_model(self) -> LossReading | None:
-        """A model that returns its own loss, as those of `transformers` do, before any parts of it."""
+        """Identify a loss that the model returns as its first scalar output, as in `transformers`."""
         terms = [
             (outputs[i], x * self.step.scaling)
             for outputs, each in zip(self.step.outputs, self.step.found, strict=True)
@@ -160,7 +164,7 @@ class LossReader:
 
     def _unknown(self) -> LossReading:
         if not self.step.stated.states_loss:
-            return LossReading(doubt=f"the loss is none that backproof knows; {STATE_THE_LOSS}")
+            return LossReading(doubt=f"backproof does not recognise the loss; {STATE_THE_LOSS}")
         names = LOSS_NAMES[self.step.stated.loss] if isinstance(self.step.stated.loss, str) else ("squared",)
         pairs = zip(self.step.single_outputs, self.step.targets, strict=False)
         apt = self.step.certain and any(

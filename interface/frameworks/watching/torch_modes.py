@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from backproof.frameworks.watching.torch_state import copied, wide_type, widened
 
-# What these draw depends on the dtype, so float64 would get other dropout masks and other noise.
+# Random operators. Their draws depend on the dtype, so a float64 replay must reuse the recorded ones.
 _DRAWS = {
     *("bernoulli", "bernoulli_", "exponential_", "multinomial", "native_dropout", "normal_", "rand"),
     *("rand_like", "randint", "randint_like", "randn", "randn_like", "random_", "randperm", "uniform_"),
@@ -20,7 +20,7 @@ Draws = list[tuple[str, Any]]
 
 @cache
 def _traits(operator: Any) -> tuple[str, bool]:
-    """Its name, and whether its result shares the memory of its first argument."""
+    """An operator's name, and whether its result shares the memory of its first argument."""
     name = operator.overloadpacket.__name__
     return name, name != "lift_fresh" and any(result.alias_info for result in operator._schema.returns)
 
@@ -42,9 +42,9 @@ class Drawing(TorchDispatchMode):  # type: ignore[misc]
 
 
 class Float64(TorchDispatchMode):  # type: ignore[misc]
-    """Casts inside the code, and tensors that it makes or holds, all become float64.
+    """Runs code in float64, including its own casts and the tensors that it makes or holds.
 
-    With `padding`, an embedding's padding gets its gradient, as the slope of the forward pass has it.
+    With `padding`, an embedding's padding row gets a gradient too, so that finite differences agree.
     """
 
     def __init__(self, draws: Draws | tuple[()] = (), *, padding: bool = False) -> None:
@@ -70,9 +70,10 @@ class Float64(TorchDispatchMode):  # type: ignore[misc]
         except RuntimeError:
             if aliased:
                 raise
-            # Some kernels have no float64. The differences measure the noise that float32 adds.
+            # Some kernels lack float64. The finite differences measure the noise of float32, and allow for
+            # it.
             result = operator(*copied(args, _single), **kwargs)
-        # A kernel that is fused in the loop's dtype may draw here, and did not there.
+        # A kernel that is fused in the loop's dtype may make draws in float64 that were never recorded.
         if (
             self._draws
             and self._draws[-1][0] == name

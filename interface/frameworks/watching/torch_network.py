@@ -22,7 +22,7 @@ from backproof.theory.objective import IDENTITY
 
 _PRODUCTS = {"linear", "matmul", "__matmul__", "mm", "mv", "dot", "inner", "addmm", "addmv", "einsum"}
 _TRIALS, _MOST_ARRANGEMENTS = 4, 16
-# Telling one arrangement of the parameters from another needs no more, and float32 gives it.
+# The tolerance on the outputs: enough to tell arrangements of the parameters apart, and met in float32.
 _AGREEMENT = 1e-3
 NO_PERCEPTRON = "a model that is no multilayer perceptron"
 
@@ -32,7 +32,7 @@ class _Reached(Exception):
 
 
 class _Layer(NamedTuple):
-    """The parameters that a product uses, and then those that follow it, by their place in the model."""
+    """A matrix product's name, and the indices of the parameters used from it up to the next product."""
 
     product: str
     parameters: list[int]

@@ -39,7 +39,7 @@ _SAVES, _JUMPS_IN_A_ROW = 16, 3
 
 
 def stock_name(optimizer: Any) -> str | None:
-    """That of the class of `torch.optim` whose step this optimizer takes."""
+    """The name of the `torch.optim` class whose `step` this optimizer uses, or None if it has its own."""
     if not inspect.unwrap(type(optimizer).step).__module__.startswith("torch.optim."):
         return None
     return str(
@@ -102,7 +102,7 @@ class Sampler:
 class OptimizerWatcher:
     """Call `before`, `gradients` and `after` around each step. `name_of` gives a parameter's name.
 
-    Settings that it is `told` override the optimizer's own.
+    Settings in `told` override those that are read from the optimizer.
     """
 
     def __init__(
@@ -148,9 +148,10 @@ class OptimizerWatcher:
         self.check.save()
 
     def before(self, step: int, latest: "OptimizerWatcher | None", *, explained: bool = False) -> bool:
-        """Whether the weights have been replaced since the last step, as by a checkpoint's.
+        """Whether the weights have been replaced since the last step, as by loading a checkpoint.
 
-        `latest` is the optimizer that stepped last, and `explained` says that other weights are no surprise.
+        `latest` is the optimizer that stepped last. `explained` says that a change of the weights has a known
+        cause, and should raise no doubt.
         """
         jumped = self._has_jumped()
         if not self.started:
@@ -170,9 +171,8 @@ class OptimizerWatcher:
         self._jumps, self.started, self.loaded = (self._jumps + 1) * (jumped and not explained), True, False
         if self._jumps == _JUMPS_IN_A_ROW:
             cause = (
-                "something other than the optimizer changes the weights after each step; "
-                "to have that checked, "
-                "do it in the optimizer's step, and give rule= a function for the whole update"
+                "something other than the optimizer changes the weights after each step; to have that "
+                "checked, do it in the optimizer's step, and give rule= a function for the whole update"
             )
             self.ledger.question(Incident(step - _JUMPS_IN_A_ROW, cause))
         return jumped
@@ -182,7 +182,10 @@ class OptimizerWatcher:
         return any(a.tobytes() != b.tobytes() for a, b in zip(self._before, self._left, strict=False))
 
     def _replaces(self, other: "OptimizerWatcher") -> bool:
-        """Whether this goes on just where the other stopped. With other settings it begins a new phase."""
+        """Whether this optimizer takes over `other`'s weights and settings, and so should have its state.
+
+        One with other settings is taken to begin a new phase of training.
+        """
         settings = [
             settings_of(self.optimizer, group, stock=bool(self.stock))
             for group in self.optimizer.param_groups
@@ -272,9 +275,8 @@ class OptimizerWatcher:
                 return np.asarray(torch.as_tensor(weights).double().reshape(len(move.before)).numpy()), state
             except Exception as error:
                 raise InputError(
-                    f"The stated rule {raised(error)}. "
-                    "Write rule(weights, gradient, state, settings), which gives "
-                    "the new weights and the new state."
+                    f"The stated rule {raised(error)}. Write rule(weights, gradient, state, settings), "
+                    "which gives the new weights and the new state."
                 ) from error
 
         return run

@@ -15,18 +15,18 @@ from backproof.frameworks.watching.torch_state import tensors_in, widened
 from backproof.frameworks.watching.torch_stock import StockCall
 
 UNPAIRED = (
-    "the stated loss does not fit, but the step's targets are not known for certain; "
-    "give watch the DataLoader, "
-    "or the data as the model sees them"
+    "the stated loss does not fit, but the step's targets are not known for certain; give watch the "
+    "DataLoader, or the data as the model sees them"
 )
 
 
 @dataclass
 class StepLoss:
-    """What to replay: `cotangents` for each pass, which are `direct` if they are the stated loss's own.
+    """A step's loss, and for each pass the `cotangents` (gradients at its outputs) to replay it with.
 
-    `extra` is the gradient of the stated loss's terms in the weights alone, and `function` that loss, if its
-    backward pass is written by hand. `unseen` says why there is no telling at this step.
+    `direct` says that the cotangents come from the stated loss, and were not observed in the loop. `extra` is
+    the gradient of the stated loss's penalty on the weights. `function` is the stated loss, if it has a
+    hand-written backward pass to check. `unseen` says why this step cannot be checked.
     """
 
     reading: LossReading
@@ -38,7 +38,7 @@ class StepLoss:
 
 
 class StepOutputs:
-    """`value` is the sum of what was differentiated, without the GradScaler's `scaling`."""
+    """What a step's passes gave. `value` is the step's total loss, without a GradScaler's `scaling`."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class StepOutputs:
         self.rows = sum(each.samples for each in passes if not each.chained)
 
     def target_sets(self) -> Iterator[list[Any]]:
-        """Each gives every pass a target: from the data, from the calls of stock losses, or its own input."""
+        """Candidate targets for the passes: from the data, from calls of PyTorch's losses, or the inputs."""
         yield from map(list, zip(*(each.options for each in self.targets), strict=False))
         if len(self.stock) == len(self.passes):
             yield [call.target for call in self.stock]

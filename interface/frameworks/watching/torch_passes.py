@@ -30,7 +30,7 @@ def unwrapped(model: Any) -> Any:
 class PassWatcher(Watcher):
     """Fills `window` with what happens before the next step. `backwards` counts the backward passes."""
 
-    # While any watcher replays a pass, none must take that for the loop's.
+    # Shared by all watchers, so that none mistakes another's replay for a pass of the user's loop.
     replaying: ClassVar[bool] = False
 
     def __init__(self, loop: Loop, model: Any, data: Sequence[Any]) -> None:
@@ -48,7 +48,7 @@ class PassWatcher(Watcher):
 
     def start(self) -> None:
         super().start()
-        # The compiler lists PyTorch's functions once, and must not take the wrappers for them.
+        # torch.compile caches a table of PyTorch's functions. Build it now, so that it holds the originals.
         trace_rules.get_torch_obj_rule_map()
         wrap, kind = self.patches.wrap, type(self.model)
         wrap(OptimizedModule, "__call__", self._calling)
@@ -61,7 +61,7 @@ class PassWatcher(Watcher):
         wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self.data.drawing)
 
     def watch_parts(self) -> None:
-        """For a loop that calls the model's modules, and not the model."""
+        """Watch the model's submodules too, for a loop that calls them and never the model itself."""
         for module in self.model.modules() if len(self._modules) == 1 else ():
             if next(module.parameters(), None) is not None:
                 self._modules.add(id(module))
@@ -73,7 +73,7 @@ class PassWatcher(Watcher):
         if torch.compiler.is_compiling() or self._in_model or not self.watching:
             return original(module, *args, **kwargs)
         inner = unwrapped(module)
-        # A checkpoint runs a part of the model again in backward, which is no pass of its own.
+        # Activation checkpointing reruns a part of the model during backward(), which is not a new pass.
         if id(inner) not in self._modules or (self._in_backward and inner is not self.model):
             return original(module, *args, **kwargs)
         one = None
@@ -163,7 +163,7 @@ class PassWatcher(Watcher):
                 window.after_backward(self.model, before, tensors, grad_tensors)
                 self.backwards += 1
             else:
-                # It was another model's, such as a GAN's other half.
+                # This backward pass belongs to another model, such as a GAN's other half.
                 del window.stock[losses:]
         return result
 

@@ -28,12 +28,12 @@ from backproof.frameworks.watching.torch_state import (
 # The gradient of the loss with respect to each output that has one, by its place among the outputs.
 Cotangents = dict[int, Any]
 _JUMPS = ("round", "floor", "ceil", "trunc", "sign", "argmax", "argmin", "bucketize", "fake_quantize")
-# A float64 replay that is further than this from the loop's outputs has taken another path.
+# If a float64 replay's outputs differ from the loop's by more than this fraction, it computed something else.
 _ANOTHER_PATH = 0.2
 
 
 class NotRepeatable(Exception):
-    pass
+    """A replay of the forward pass does not give the loop's outputs."""
 
 
 def flattened(output: Any) -> tuple[list[Any], Any]:
@@ -71,7 +71,7 @@ class Call:
 class ForwardPass:
     """One forward pass with gradients on. It has its `call` only in a step that gets the full check.
 
-    `chained` says that its input has a history, as when it comes from another pass.
+    `chained` says that its input has a `grad_fn`, as when it is the output of another pass.
     """
 
     training: bool
@@ -85,10 +85,13 @@ class ForwardPass:
 
 
 class Replay:
-    """`cotangents` are whole: one output's includes what reaches it through another, unless `direct`.
+    """Runs a step's forward and backward passes again, on copies of the parameters.
 
-    `failure` is what the model raised in float64. It `strays` if it takes another path there, as it does with
-    dropout inside a fused kernel.
+    Where one output is computed from another, an observed cotangent already includes what flows back through
+    the later output. `direct` cotangents do not.
+
+    `failure` is the exception that the model raised in float64. `strays` says that its float64 outputs are
+    far from the loop's, as with dropout inside a fused kernel.
     """
 
     def __init__(self, parameters: Mapping[str, Any], calls: Sequence[Call]) -> None:
@@ -132,7 +135,10 @@ class Replay:
     def gradients(
         self, cotangents: Sequence[Cotangents], scaling: float, *, direct: bool
     ) -> tuple[NamedArrays, dict[str, float]]:
-        """The gradient in float64, or if that fails in the loop's dtype, and the distance between the two."""
+        """The gradient in float64, and each tensor's distance from the gradient in the loop's dtype.
+
+        If the float64 replay fails, the gradient in the loop's dtype is returned in its place.
+        """
         leaves, outputs = self.leaves(None), []
         for i, each in enumerate(cotangents):
             with self._running(i, leaves, Drawing() if self.calls[i].is_random else None) as found:
@@ -210,7 +216,10 @@ class Replay:
         return Differentiated(forward, gradient, point, slopes or gradient(point), masks, suspects, jumps)
 
     def _masks(self) -> dict[str, Any]:
-        """An embedding's padding gets no gradient on purpose, and two of its options bend the gradient."""
+        """0 on the rows of embeddings whose gradient is meant to differ from the slope, and 1 elsewhere.
+
+        Those are the padding row, and all rows under `max_norm` or `scale_grad_by_freq`.
+        """
         names = {id(parameter): name for name, parameter in self.parameters.items()}
         masks: dict[str, Any] = {}
         for module in {module for call in self.calls for module in call.attributes.modules}:
@@ -223,7 +232,7 @@ class Replay:
         return masks
 
     def _hold_power_iterations(self) -> bool:
-        """Spectral normalisation updates its vectors from the weights, and takes them for constants."""
+        """Freeze spectral normalisation's vectors, as its gradient does. Return whether there were any."""
         held = False
         for attributes in (each for call in self.calls for each in call.attributes.modules.values()):
             if isinstance(buffers := attributes["_buffers"], dict) and {"_u", "weight_u"} & buffers.keys():
@@ -232,7 +241,10 @@ class Replay:
 
     @contextmanager
     def _running(self, index: int, leaves: Mapping[str, Any], mode: Any) -> Iterator[list[Any]]:
-        """The outputs of a call. Its state stays installed, since a checkpoint runs it again in backward."""
+        """Run a call again, and yield its outputs.
+
+        The modules keep their replayed state inside the block, since checkpointing reruns them in backward().
+        """
         call, wide = self.calls[index], isinstance(mode, Float64)
         convert = self.converter(leaves, wide=wide)
         args, kwargs = copied(call.arguments, convert)
@@ -282,7 +294,7 @@ def graph_of(outputs: Sequence[Any]) -> set[Any]:
 
 
 def own_functions(outputs: Sequence[Any]) -> list[str]:
-    """The hand-written autograd Functions among those."""
+    """The names of the hand-written autograd Functions that these tensors were computed with."""
     classes = {kind for node in graph_of(outputs) if (kind := getattr(node, "_forward_cls", None))}
     return sorted(kind.__name__ for kind in classes if not kind.__module__.startswith("torch."))
 
@@ -296,7 +308,7 @@ def _backward(outputs: Sequence[Any], cotangents: Cotangents, *, direct: bool) -
 
 
 def _distance(tensors: Sequence[Any], others: Sequence[Any] | None = None) -> float:
-    """From the others, or from 0. Entries that are infinite, as masked logits are, are left out."""
+    """The distance of `tensors` from `others`, or from 0. Huge entries, as masked logits, are left out."""
     total = 0.0
     for i, tensor in enumerate(tensors):
         first = as_array(tensor).astype(np.float64)

@@ -1,4 +1,4 @@
-"""What the theory makes of a PyTorch model."""
+"""Whether a PyTorch model is one that the convergence theory covers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ _POINTS = np.linspace(-8, 8, 65)
 
 
 class Sighting:
-    """The model as a step used it."""
+    """How a step used the model: a sample's shape, the modules' modes, and any noise or autocast."""
 
     def __init__(self, model: Any, data: TorchData, calls: Sequence[Any]) -> None:
         given = next(tensors_in(calls[0].arguments), torch.empty(0)) if data.inputs is None else data.inputs
@@ -50,7 +50,7 @@ def model_limits(model: Any) -> list[str]:
 
 
 def read_model(model: Any, data: TorchData, operators: set[str], seen: Sighting | None) -> ModelRead:
-    """`operators` are those that its forward pass ran."""
+    """Describe the model for the theory. `operators` are those that its forward pass ran."""
     used = [Formula.activation(name) for name in _ACTIVATIONS if {name, f"{name}_"} & operators]
     outside = model_limits(model) + (seen.outside if seen else [])
     if outside or not seen:

@@ -1,4 +1,4 @@
-"""`trainer.setup` for PyTorch: the faults that need no arithmetic."""
+"""`trainer.setup` for PyTorch: faults in how the model, the loss and the optimizer are put together."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,6 +21,7 @@ def _depends_on_mode(module: Any) -> bool:
 
 
 def _glimpse(parameter: Any) -> Any:
+    """A cheap fingerprint of a parameter, to tell later whether it has changed."""
     return real(parameter).sum(dtype=torch.float32).cpu()
 
 
@@ -33,7 +34,7 @@ class SetupCheck:
         self._start = [(p, _glimpse(p)) for p in model.parameters() if not torch.nn.parameter.is_lazy(p)]
 
     def evaluated(self, module: Any) -> None:
-        """A pass without gradients."""
+        """Note a forward pass that runs with gradients off."""
         self._evaluated |= not module.training
         if (
             module.training
@@ -41,9 +42,8 @@ class SetupCheck:
             and any(map(_depends_on_mode, module.modules()))
         ):
             self.ledger.notes["evaluation"] = (
-                "A pass without gradients runs in training mode, with dropout on and batch "
-                "statistics updated. "
-                "If that is validation, call model.eval() before it."
+                "A pass without gradients runs in training mode, with dropout on and batch statistics "
+                "updated. If that is validation, call model.eval() before it."
             )
 
     def step(
@@ -60,7 +60,9 @@ class SetupCheck:
             if id(p) in listed and p.grad is not None:
                 self.ledger.refute(
                     Incident(
-                        step, "it is listed twice in the optimizer, so it is stepped twice", names.get(id(p))
+                        step,
+                        "this parameter is listed twice in the optimizer, so it is stepped twice",
+                        names.get(id(p)),
                     )
                 )
             listed.add(id(p))
@@ -78,7 +80,7 @@ class SetupCheck:
             self._check_mode(step, passes)
 
     def _check_mode(self, step: int, passes: Sequence[ForwardPass]) -> None:
-        """A model that trains in evaluation mode from the start is taken to be meant so."""
+        """Refute training in evaluation mode, unless the model was in it from the start, as if on purpose."""
         if any(each.training for each in passes):
             self._was_training = True
             self._was_random |= any(each.call and each.call.is_random for each in passes)
@@ -106,8 +108,8 @@ class SetupCheck:
         for name, (step, p, glimpse) in self._orphans.items():
             if id(p) not in listed and torch.equal(glimpse, _glimpse(p)):
                 cause = (
-                    "it gets a gradient, but is not in the optimizer, so it is never trained; add it, or set "
-                    "requires_grad = False"
+                    "this parameter gets a gradient, but is not in the optimizer, so it is never trained; "
+                    "add it, or set requires_grad = False"
                 )
                 self.ledger.refute(Incident(step, cause, name))
         if idle_steps and not (steps or backwards):

@@ -31,7 +31,7 @@ def real(tensor: Any) -> Any:
 
 
 def as_array(tensor: Any) -> Array:
-    """It may share the tensor's memory."""
+    """The tensor as a NumPy array, which may share its memory. Half precision becomes float32."""
     tensor = real(tensor).cpu()
     return np.asarray((tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor).numpy())
 
@@ -70,7 +70,7 @@ def tensors_in(value: Any) -> Iterator[Any]:
 
 
 def kept(tensor: Any) -> Any:
-    """A parameter stays itself, so that a replay can tell which one to stand in for."""
+    """A copy of a tensor for a later replay. A parameter is not copied, as replays find it by identity."""
     return (
         tensor
         if isinstance(tensor, torch.nn.Parameter) or torch.nn.parameter.is_lazy(tensor)
@@ -92,7 +92,7 @@ class Chance:
 
     @property
     def is_spent(self) -> bool:
-        """Whether PyTorch has drawn random numbers since."""
+        """Whether PyTorch has drawn random numbers since these states were taken."""
         return not all(map(torch.equal, self._torch, self._torch_states()))
 
     def restore(self) -> None:
@@ -108,8 +108,8 @@ class Chance:
 class Attributes:
     """The attributes of a model's modules at one moment: buffers, modes, and whatever else they keep.
 
-    A replay runs on the user's own modules, so that closures and a penalty over `model.parameters()` see
-    its weights. Each gets another `__dict__` for the while, and its own is never touched.
+    A replay runs on the user's own modules, so that closures and a penalty over `model.parameters()` see the
+    replay's weights. Each module gets a temporary `__dict__`, so its real one is never changed.
     """
 
     def __init__(self, model: Any) -> None:

@@ -27,7 +27,8 @@ class StatedFunction:
         if self.step.chained:
             return StepLoss(
                 LossReading(
-                    doubt="the step calls the model's parts, so it has no one output to give the stated loss"
+                    doubt="the step feeds one pass's output into another, or calls the model's modules "
+                    "one by one, so there is no single output to give the stated loss"
                 ),
                 self.step.found,
             )
@@ -55,7 +56,7 @@ class StatedFunction:
         return StepLoss(LossReading(doubt=cause), self.step.found)
 
     def _shapings(self, targets: list[Any]) -> Iterator[list[Any]]:
-        """As the data has them, and as the loop may have reshaped them."""
+        """The targets in the shape that the data has, and in those that the loop may have given them."""
         yield targets
         if all(isinstance(target, torch.Tensor) for target in targets) and (
             single := self.step.single_outputs
@@ -118,7 +119,11 @@ class StatedFunction:
         return loss
 
     def _compared(self, value: float, due: list[Cotangents], others: list[Cotangents]) -> StepLoss:
-        """The loop's cotangents against the stated loss's, which may differ where the gradients do not."""
+        """Compare the gradients of the loop's loss and of the stated loss at the model's outputs.
+
+        They may differ there and still agree at the parameters, so a mismatch is left for the replay to
+        judge.
+        """
         eps = max(
             precision(outputs[i]) for outputs, each in zip(self.step.outputs, due, strict=True) for i in each
         )

@@ -11,15 +11,15 @@ from backproof.impl.precision import EPSILONS
 
 
 class Stock(NamedTuple):
-    """`arguments` are the names of those after the first two, as far as `reduction`."""
+    """One of PyTorch's losses. `arguments` names its arguments from the third up to `reduction`."""
 
     title: str
     arguments: tuple[str, ...] = ("reduction",)
 
 
 _KERNELS = torch._C._nn
-# What the losses of `torch.nn.functional` end in. They look these up at each call, so a loss is seen even if
-# the loop took hold of it before the block.
+# The kernels that the losses of `torch.nn.functional` call. Those look them up at each call, so wrapping a
+# kernel catches a loss even if the loop imported it before the `with` block.
 STOCK_LOSSES = {
     (_KERNELS, "cross_entropy_loss"): Stock("cross-entropy", ("weights", "reduction", "", "label smoothing")),
     (_KERNELS, "nll_loss_nd"): Stock("cross-entropy", ("weights", "reduction")),
@@ -61,7 +61,7 @@ _RESHAPES = (
 def broadcast(output: Any, target: Any) -> str:
     return (
         f"the loss broadcasts an output of shape {tuple(output)} against a target of shape {tuple(target)}, "
-        "so it compares each output with every target; give the two one shape"
+        "so it compares each output with every target; give both the same shape"
     )
 
 
@@ -78,7 +78,10 @@ class StockCall:
         self.result, self.cotangent = result.detach().clone(), None
 
     def part(self, scaling: float) -> LossPart | None:
-        """None if its terms have weights of their own. Their count is the loss's sum over its mean."""
+        """This call's part in the step's loss, or None if the loop weights its terms unequally.
+
+        The number of terms is found as sum ÷ mean, which allows for class weights and `ignore_index`.
+        """
         terms, total = self._reduced(_NONE), float(self._reduced(_SUM))
         weights, slack = widened(self.cotangent) / scaling, 4 * max(epsilon(self.result), EPSILONS["float32"])
         mean = float(self._reduced(_MEAN))
@@ -135,7 +138,7 @@ class StockCall:
         return None
 
     def _reduced(self, reduction: int | None) -> Any:
-        """In float64. None is the reduction of the call itself."""
+        """The loss recomputed in float64 with this reduction, or with the call's own if that is None."""
         args = list(copied(self._args, lambda tensor: widened(tensor.detach())))
         if reduction is not None:
             args[2 + self.stock.arguments.index("reduction")] = reduction
@@ -153,7 +156,7 @@ def _is_set(option: Any) -> bool:
 
 
 def _source(tensor: Any) -> str:
-    """The last operation that changed its values, such as "Softmax"."""
+    """The last operation that changed the tensor's values, such as "Softmax"."""
     node = tensor.grad_fn
     while node is not None and node.name().startswith(_RESHAPES):
         node = node.next_functions[0][0]

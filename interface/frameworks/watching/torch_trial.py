@@ -38,7 +38,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 
 @dataclass(frozen=True)
 class OptimizerCase:
-    """The first trials are plain, so that a fault shows in the simplest setting that has it."""
+    """One generated trial. The first are plain, so that a fault shows in the simplest setting that has it."""
 
     number: int
     dtype: str = "float32"
@@ -101,7 +101,7 @@ def run_trial(
         try:
             optimizer = kind(groups if trial.groups else parameters, **given)
         except Exception as error:
-            raise Refused(f"making it {raised(error)}") from error
+            raise Refused(f"the constructor {raised(error)}") from error
         if not isinstance(optimizer, torch.optim.Optimizer):
             raise InputError(
                 f"The optimizer is a {type(optimizer).__name__}. Name a subclass of torch.optim.Optimizer."
@@ -109,7 +109,7 @@ def run_trial(
         return optimizer
 
     watcher = OptimizerWatcher(made(), ledger, rule, lambda p: names[id(p)], whole=True)
-    # What the optimizer was told counts, and not what it made of that.
+    # Check against the settings passed to the constructor, in case the optimizer stores them wrongly.
     watcher.told = {key: value for key, value in given.items() if not (trial.groups and key in others)}
     for step in range(1, _STEPS + 1):
         for p, size in zip(parameters, sizes, strict=True):
@@ -136,7 +136,9 @@ def run_trial(
         watcher.check.catch_up()
         for p, before in idle:
             if not torch.equal(p.nan_to_num(), before.nan_to_num()):
-                ledger.refute(Incident(step, "it has no gradient, but is moved all the same", names[id(p)]))
+                ledger.refute(
+                    Incident(step, "this parameter has no gradient, but is moved all the same", names[id(p)])
+                )
     if ledger.fault:
         ledger.fault = replace(ledger.fault, cause=f"{ledger.fault.cause} ({trial})")
     return ledger, watcher.check.rule.title if watcher.check.rule else None

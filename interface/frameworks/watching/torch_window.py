@@ -16,12 +16,12 @@ MOST_PASSES = 1024
 
 
 class Window:
-    """`value` is the sum of what was differentiated, and `scaling` a GradScaler's factor in it.
+    """What was observed since the last step. `value` is the total loss, times a GradScaler's `scaling`.
 
-    The passes and the calls of `stock` losses are those that a gradient has gone through. `loose` passes
-    were differentiated by `torch.autograd.grad`, and `wiped` ones by a backward pass whose gradient was then
-    zeroed. A window that is `checked` also has, by each parameter's id, the gradient that it `held` before
-    the backward passes, and the sum that `arrived` in them.
+    `passes` are the forward passes, and `stock` the calls of PyTorch's losses, that a backward() went
+    through. `loose` passes were differentiated by `torch.autograd.grad`, and `wiped` ones had their gradient
+    zeroed before the step. If the step gets the full check (`checked`), `held` has each parameter's gradient
+    from before the backward passes and `arrived` what they added, both by the parameter's id.
     """
 
     def __init__(self, loop: Loop) -> None:
@@ -87,7 +87,8 @@ class Window:
     def lost_batch(self, data: TorchData) -> Any:
         """The inputs of a micro-batch of the data whose gradient was zeroed, if there is one.
 
-        A gradient that was taken for the sake of an input, or of the same samples, is no loss.
+        It does not count if the gradient was taken with respect to the inputs, as in adversarial training, or
+        if the same samples were used again in the step.
         """
         kept = [x for x in map(_inputs, self.passes) if x is not None]
         for each in self.wiped:
