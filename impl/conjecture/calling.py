@@ -23,7 +23,7 @@ from backproof.impl.rules import State, StepSettings
 from backproof.theory.errors import InputError, suggestion
 from backproof.theory.lemmas.sides import Sides
 
-# Past this many weights × samples, a lemma's own calls of `c.gradient` may be slow enough to seem endless.
+# Past this many weights × samples a lemma is not watched for hangs, as `c.gradient` alone may take long.
 _TIMED_SIZE = 20_000
 _OWN_PACKAGES = ("backproof", "numpy", "contextlib")
 _AS_A_LEMMA = (
@@ -33,12 +33,12 @@ _AS_A_LEMMA = (
 
 
 class _WrongResult(Exception):
-    """What the code returned, and the remedy."""
+    """A user's function returned the wrong kind of thing. `args` are its description and the remedy."""
 
 
 @dataclass(frozen=True)
 class UsersCode:
-    """`name` is how messages and reports call it."""
+    """A user's function, with its name for messages and reports."""
 
     function: Callable[..., Any]
     name: str
@@ -75,7 +75,7 @@ class UsersCode:
         return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
 
     def _last_return(self, call: Callable[[], Any]) -> tuple[CodeType | None, int | None]:
-        """Calls it again, to see where it returns."""
+        """Call the function again, to find the line at which it returns."""
         lines: list[int | None] = [None]
 
         def note(frame: FrameType, event: str, _: Any) -> None:
@@ -94,7 +94,7 @@ class UsersCode:
 
 
 class UsersLemma(UsersCode):
-    """The `sides` of an inequality. There are none on a cycle that misses a premise."""
+    """A user's lemma, as the `sides` of an `Inequality`. It gives none on a cycle that fails a premise."""
 
     def __call__(self, cycle: Cycle) -> list[Sides]:
         objective, steps = cycle.case.objective, len(cycle.batches)
@@ -105,7 +105,13 @@ class UsersLemma(UsersCode):
     def _stated(self, cycle: Cycle) -> list[Sides]:
         token = EARLIER_LINKS.set(links := list[Sides]())
         try:
-            return [*_parts(self.function(CycleView(cycle))), *links]
+            parts, claimed_links = [], []
+            for part in _parts(self.function(CycleView(cycle))):
+                # Taken at once, or a generator's next `assume` would drop them as links of its premises.
+                parts.append(part)
+                claimed_links += links
+                links.clear()
+            return [*parts, *claimed_links, *links]
         except PremiseMissed:
             return []
         except OverflowError:
@@ -150,7 +156,11 @@ class RuleSettings(StepSettings):
 
 
 class UsersRule(UsersCode):
-    """A `Rule`. The user's own may change its arguments, and its first state may be {}, None or 0."""
+    """A user's update rule, as a `Rule`.
+
+    The user's function gets copies, so it may change its arguments. Its first state is {}, or else None or 0:
+    whichever it accepts first.
+    """
 
     def __call__(
         self, weights: Any, gradient: Any, state: State, settings: StepSettings

@@ -20,14 +20,15 @@ USERS_STATE = "user's"
 
 
 class PremiseMissed(BaseException):
-    """It is no `Exception`, so that it passes a user's handlers."""
+    """Raised by `assume` to leave a cycle out. Not an `Exception`, so a user's `except` misses it."""
 
 
 class CycleView:
-    """Cycle `m`, from 0, which takes `steps` steps at `rate` through the `samples` samples.
+    """One training cycle, a pass over the data, as a lemma sees it.
 
-    `path` has the flat weights before the first step and after each, from `start` to `end`. `state` is that
-    of the update rule at the start.
+    It is cycle number `m`, from 0, and takes `steps` steps at the learning rate `rate` through `samples`
+    samples. `path` has the flat weights before the first step and after each, from `start` to `end`. `state`
+    is the update rule's state at the start.
     """
 
     def __init__(self, cycle: Cycle) -> None:
@@ -50,11 +51,11 @@ class CycleView:
         return held(self._cycle.state.get(USERS_STATE, dict(self._cycle.state)))
 
     def E(self, w: Any, k: int | None = None) -> Value:
-        """The error, or that of the cycle's k-th batch, from 0."""
+        """The error at the weights w: on all the data, or on the cycle's k-th batch, counted from 0."""
         return wrapped(self._cycle.E(self._weights(w), self._batch(k)))
 
     def gradient(self, w: Any, k: int | None = None) -> Value:
-        """∇E, or the gradient of the error of the cycle's k-th batch, from 0."""
+        """The gradient of the error at the weights w: on all the data, or on the cycle's k-th batch."""
         return wrapped(self._cycle.gradient(self._weights(w), self._batch(k)))
 
     def layers(self, w: Any) -> list[tuple[Value, Value | None]]:
@@ -64,7 +65,7 @@ class CycleView:
 
     @property
     def L(self) -> Value:
-        """The sum of the batches' Lipschitz constants, which is one for ∇E and for each batch."""
+        """The sum of the batches' Lipschitz constants, which serves for ∇E and for every batch."""
         return self.lipschitz()
 
     def lipschitz(self, k: int | None = None, *, radius: Any = None) -> Value:
@@ -79,10 +80,17 @@ class CycleView:
         return wrapped(self._cycle.numbers.array(found))
 
     def assume(self, *premises: Any) -> None:
-        """The lemma says nothing of a cycle on which one of these is false."""
+        """Leave this cycle out unless all the premises hold on it."""
+        links = EARLIER_LINKS.get([])
+        if any(link.remainder is not None for link in links):
+            raise TypeError(
+                "a chain or an `and` with O(…) stands in this premise or before it; a premise cannot hold "
+                "O(…), so call c.assume first, and then make the comparison"
+            )
         if not all(np.asarray(premise, bool).all() for premise in premises):
             raise PremiseMissed
-        EARLIER_LINKS.get([]).clear()
+        # The links of a premise such as `0 < a < 1` are not part of the claim.
+        links.clear()
 
     def __getattr__(self, name: str) -> Any:
         known = [known for known in dir(self) if known[0] != "_"]

@@ -148,3 +148,26 @@ def test_a_built_in_inequality_with_no_meter_is_one_declaration(monkeypatch, fac
     monkeypatch.setattr(inequalities, "INEQUALITIES", (*inequalities.INEQUALITIES, new))
     findings = check_training(small_case(), "a run").findings
     assert [finding.verdict for finding in findings if finding.claim == "new"] == [verdict]
+
+
+def test_a_later_premise_keeps_the_links_that_were_yielded():
+    def false_first_link(c):
+        yield c.rate <= O(c.rate**2) and c.rate > 0
+        c.assume(0 < c.rate < 1e9)
+
+    assert verdicts([false_first_link], 3) == {"lemma.false_first_link": "refuted"}
+
+
+def test_a_premise_never_swallows_a_link_with_a_remainder():
+    def inside(c):
+        c.assume(c.rate <= O(c.rate**2) and c.rate > 0)
+        return c.rate <= 0
+
+    def before(c):
+        claim = c.rate <= O(c.rate**2) and c.rate > 0
+        c.assume(c.rate < 1e9)
+        return claim
+
+    for lemma in (inside, before):
+        with pytest.raises(backproof.InputError, match="a premise cannot hold O"):
+            verdicts([lemma], 3)
