@@ -1,6 +1,5 @@
-"""Checks of arguments that several verbs take."""
+"""Checks of the arguments that several commands share."""
 
-import math
 import numbers
 from collections.abc import Iterable
 
@@ -14,12 +13,7 @@ def whole(name: str, value: object, least: int, most: int) -> int:
 
 
 def real(name: str, value: object, least: float, most: float) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or math.isnan(value)
-        or not least <= float(value) <= most
-    ):
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value < least or not value <= most:
         raise InputError(f"{name} is {value!r}. Give a number from {least:g} to {most:g}.")
     return float(value)
 

@@ -132,3 +132,10 @@ def test_replay_refuses_what_is_no_case(command, tmp_path, text):
     status, _, error = command("replay", "case.json")
     assert status == 2
     assert error.startswith("error: case.json")
+
+
+@pytest.mark.parametrize("value", ["9" * 400, "nan"], ids=["huge", "nan"])
+def test_a_setting_that_no_float_can_compare_is_refused(tmp_path, value):
+    (tmp_path / "run.toml").write_text(f"momentum = {value}")
+    with pytest.raises(InputError, match="Give a number from 0"):
+        backproof.verify(tmp_path / "run.toml", data=IRIS, target="species")
