@@ -14,7 +14,7 @@ from backproof.reports.report import Report
 from backproof.reports.results import RUN
 from backproof.reports.text import cell
 
-# Inputs that do not make a run another experiment.
+# Runs that differ only in these inputs belong to the same experiment.
 _INCIDENTAL = ("seed", "seeds", "save_trace", "counts", "runs")
 # Inputs that follow from others, and so make poor labels.
 _DERIVED = ("samples", "features", "data_sha256")
@@ -33,7 +33,7 @@ class Compared(NamedTuple):
 
 
 def compared(reports: Sequence[Report], names: Sequence[str | None] = ()) -> Report:
-    """It keeps every run's findings, so its exit status is the worst of theirs. `names` may label runs."""
+    """One report with every run's findings, and so the worst exit status. `names` may label the runs."""
     runs = _labelled(reports, names or [None] * len(reports))
     exhibits = _merged_exhibits(runs)
     findings = [_of_run(finding, run) for run in runs for finding in run.report.findings]
@@ -82,7 +82,7 @@ def _common(mappings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 def _settings(report: Report) -> dict[str, Any]:
     settings = {key: plain(value) for key, value in report.inputs.items() if key not in _INCIDENTAL}
-    # The default schedule is scaled to the starting weights, and so comes with the seed.
+    # The default schedule is scaled to the starting weights, so it differs between seeds of one experiment.
     if any(f"schedule is {settings.get('schedule')}" in choice for choice in report.choices):
         settings["schedule"] = "default"
     return settings
@@ -120,7 +120,7 @@ def _group_labels(
     settings: Sequence[Mapping[str, Any]],
     names: Sequence[str | None],
 ) -> list[str]:
-    """The first of these that tells the groups apart: their files' names, their settings, their titles."""
+    """Label the groups by file name, else by settings, else by title: the first that tells them apart."""
     shared = {*_common(settings), *_DERIVED}
     options = [
         [(names[group[0]] or "") * (len(group) == 1) for group in groups],
@@ -153,7 +153,10 @@ def _of_run(finding: Finding, run: Compared) -> Finding:
 
 
 def _merged_exhibits(runs: Sequence[Compared]) -> dict[str | None, list[Exhibit]]:
-    """By claim, with None for those of the whole job. Exhibits are matched by title, axes or columns."""
+    """The runs' plots and tables, merged where their titles and axes or columns match.
+
+    The keys are claims. None is the key of the exhibits that concern a whole report.
+    """
     alike: dict[tuple[str | None, tuple[Any, ...], int], list[tuple[Compared, Any]]] = {}
     for run in runs:
         seen: Counter[Any] = Counter()
@@ -196,22 +199,24 @@ def _verdicts(runs: Sequence[Compared]) -> Table:
     columns = [run.label if len(runs) <= _MOST_COLUMNS else run.group or "all seeds" for run in runs]
     rows = []
     for claim, findings in _claims(runs).items():
-        tallies: dict[str, Counter[Verdict | None]] = {column: Counter() for column in columns}
+        counts: dict[str, Counter[Verdict | None]] = {column: Counter() for column in columns}
         for column, finding in zip(columns, findings, strict=True):
-            tallies[column][finding.verdict if finding else None] += 1
-        rows.append([claim, *map(_tally, tallies.values())])
-    caption = "Where a run has several findings on a claim, this is the least favourable. A dash means none."
+            counts[column][finding.verdict if finding else None] += 1
+        rows.append([claim, *map(_verdict_cell, counts.values())])
+    caption = (
+        "Where a run has several findings on a claim, this is the least favourable. A dash: not checked."
+    )
     return Table(_VERDICTS, caption, ["claim", *dict.fromkeys(columns)], rows)
 
 
-def _tally(verdicts: Counter[Verdict | None]) -> str | None:
+def _verdict_cell(verdicts: Counter[Verdict | None]) -> str | None:
     if len(verdicts) == 1:
         return next(iter(verdicts))
     return ", ".join(f"{count} {verdict or 'not checked'}" for verdict, count in verdicts.most_common())
 
 
 def _differences(runs: Sequence[Compared]) -> list[Table]:
-    """Headline figures, and any setting that these do not show."""
+    """A table of the settings and headline figures in which the runs differ, if there are any."""
     figures = [{**_settings(run.report), **run.report.headline} for run in runs]
     shared = _common(figures)
     keys = [key for key in dict.fromkeys(key for each in figures for key in each) if key not in shared]
@@ -221,7 +226,7 @@ def _differences(runs: Sequence[Compared]) -> list[Table]:
 
 
 def _answer(runs: Sequence[Compared]) -> str:
-    """A run's own answer qualifies its verdicts, so none is lost."""
+    """The runs' opening sentences (`Report.answer`). Each qualifies its run's verdicts, so all are kept."""
     answers = {run.label: run.report.answer for run in runs}
     if len(set(answers.values())) == 1:
         return runs[0].report.answer

@@ -41,7 +41,7 @@ def _as_checked(claim: Claim, findings: list[Finding]) -> Claim:
 
 
 def framed(report: Results) -> str:
-    """For a notebook, whose own styles must not mix with the report's."""
+    """The page in an iframe, so that a notebook's styles do not mix with the report's."""
     frame = Markup(
         '<iframe sandbox title="backproof" style="width:100%;height:44em;border:0" srcdoc="{}"></iframe>'
     )
@@ -54,7 +54,7 @@ def standalone(plot: Plot) -> str:
 
 
 def _with_math(statement: str) -> Markup:
-    """Only for the statements of `theory.claims`, never for a user's text."""
+    """Render each $…$ as MathML. The result is not escaped, so never pass it a user's text."""
     pieces = statement.split("$")
     return Markup().join(Markup(convert(piece)) if i % 2 else escape(piece) for i, piece in enumerate(pieces))
 

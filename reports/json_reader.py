@@ -21,7 +21,7 @@ _types = cache(get_type_hints)
 
 
 def from_data(data: Mapping[str, Any]) -> Report:
-    """Data of another shape raises ValueError, with the place."""
+    """The report in parsed JSON. A malformed field raises a ValueError that names the field."""
     stored = {key: value for key, value in data.items() if key not in ("format", "summary", "exit_status")}
     report: Report = _record(Report, stored, "report")
     return report

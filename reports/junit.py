@@ -31,7 +31,7 @@ def render(report: Results) -> str:
 
 
 def _add(case: ElementTree.Element, outcome: str | None, message: str, details: list[str]) -> None:
-    """The message stands in the text too, since GitLab shows nothing else."""
+    """Add the outcome to a test case. The message is repeated in the text, which is all that GitLab shows."""
     attributes = {"message": printable(message)} if outcome else {}
     text = printable("\n".join([message, *details]))
     ElementTree.SubElement(case, outcome or "system-out", attributes).text = text

@@ -14,7 +14,7 @@ _MOST_MARKS = 8
 
 
 def overlay(groups: Mapping[str, Sequence[Plot]]) -> Plot:
-    """The plots of a group differ only in their seed. Its label, unless empty, starts its series' labels."""
+    """One plot of all the curves, each labelled with its group. A group's plots differ only in seed."""
     floors: list[Series] = []
     curves: list[Series] = []
     marks = []

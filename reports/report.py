@@ -33,7 +33,10 @@ class Report(Results):
         junit: PathLike | None = None,
         figures: PathLike | None = None,
     ) -> None:
-        """`figures` is a folder for each plot as SVG and CSV, and each table as CSV and LaTeX."""
+        """Write the report in each format that is given a path.
+
+        `figures` is a folder, which gets each plot as SVG and CSV, and each table as CSV and LaTeX.
+        """
         given = {"json": json, "junit": junit, "html": html}
         outputs = {kind: path for kind, path in given.items() if path is not None}
         sources = [

@@ -19,17 +19,19 @@ _LIBRARIES = ("numpy", "numba", "sympy", "mpmath", "flint", "scipy", "hypothesis
 
 
 def versions() -> dict[str, str]:
-    """Those of backproof, Python and the numerical libraries that are in use."""
+    """The versions of backproof, Python and the numerical libraries that are in use."""
     loaded = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if sys.modules.get(name)}
     return {"backproof": VERSION, "python": platform.python_version(), **loaded}
 
 
 @dataclass(frozen=True, repr=False)
 class Results:
-    """`headline` is a few labelled figures to lead with, and `exhibits` those that concern the whole job.
+    """The findings of one job: one command, or one call such as `verify`.
 
-    `inputs` are the settings as JSON data, `choices` say what was decided for the user, and `command`
-    repeats the job. A `partial` report is that of an interrupted job. `answer`, if given, opens the verdict.
+    `headline` has a few labelled figures to lead with, and `exhibits` the plots and tables of the whole job.
+    `inputs` are the settings as JSON data, `choices` say what was decided for the user, and `command` repeats
+    the job. `partial` is set if the job was interrupted. `answer`, if given, is a sentence to print before
+    the overall verdict.
     """
 
     title: str
@@ -45,7 +47,7 @@ class Results:
     answer: str = ""
 
     def __getitem__(self, claim: str) -> Finding:
-        """The finding on a claim. Of several, it is the first among the least favourable."""
+        """The finding on a claim. If there are several, it is the least favourable one."""
         found = [finding for finding in self.findings if finding.claim == claim]
         if not found:
             raise KeyError(f"No finding on {claim!r}. {suggestion(claim, (f.claim for f in self.findings))}")
@@ -95,7 +97,7 @@ class Results:
         return " ".join(filter(None, (partial, self.answer, f"{opening} ({counts or 'no findings'}).")))
 
     def expecting(self, expectations: Mapping[str, str]) -> Self:
-        """Pin known results, as in `{"A2": "refuted"}`. A pin that no finding meets is a failure."""
+        """A copy that expects these verdicts, as in `{"A2": "refuted"}`, and fails on any other."""
         findings = list(self.findings)
         for claim, word in expectations.items():
             verdict = parse_verdict(word)
@@ -105,7 +107,7 @@ class Results:
                 raise InputError(
                     f"A verdict is expected on {claim!r}, which this job does not check. {advice}"
                 )
-            # Each run of a comparison must meet the pin.
+            # Each run of a comparison must meet the expectation.
             met = {str(findings[i].evidence.get(RUN)) for i in places if findings[i].verdict == verdict}
             for i in places:
                 if findings[i].verdict == verdict or str(findings[i].evidence.get(RUN)) not in met:

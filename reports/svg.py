@@ -28,9 +28,9 @@ PALETTE = (
     "#7b4a2b",
     "#222",
 )
-# Bands whose labels end so share one entry in the legend.
+# Bands whose labels end with this share one entry in the legend.
 SEED_RANGE = "range over seeds"
-# A generous width of a character of the legend, the room for the sample before it, and a row's height.
+# In the legend, in pixels: a character's width, the room for a label's swatch, and a row's height.
 _CHARACTER, _SWATCH, _ROW = 7, 24, 16
 
 
@@ -128,9 +128,10 @@ def geometry(plot: Plot) -> dict[str, Any]:
 
 
 def _colours(plot: Plot) -> list[int]:
-    """Series of different styles whose labels start alike, as `run: …`, share a colour.
+    """Each series' index in the palette.
 
-    A band takes the colour of the series that follows it, and a floor has its own.
+    Series of different styles share a colour if their labels have the same prefix, as in `run: …`. A band
+    takes the colour of the series after it. The style sheet colours the rounding floor.
     """
     keys: list[object] = []
     seen: Counter[tuple[str, str]] = Counter()

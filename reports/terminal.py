@@ -20,7 +20,7 @@ _COLOURS = {
     "undecided": "yellow",
     "skipped": "dim",
 }
-# Past this many findings, or in a comparison, the report's own tables stand in for those that passed.
+# Past this many findings, or in a comparison, those that passed are left to the report's summary tables.
 _MOST_ROWS = 40
 _MOST_LISTINGS = 3
 

@@ -14,7 +14,7 @@ def printable(text: str) -> str:
 
 
 def cell(value: Any, *, rounded: bool = True) -> str:
-    """A value for a reader. Evidence is not `rounded` to six digits, which could make a bound false."""
+    """A value as text, with floats `rounded` to six digits. Evidence is not, lest a bound turn false."""
     value = plain(value)
     match value:
         case None:

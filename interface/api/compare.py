@@ -23,7 +23,7 @@ def compare(*reports: Report | PathLike | Iterable[Report | PathLike]) -> Report
     """
     named = [pair for item in reports for pair in _named(item)]
     if not 2 <= len(named) <= MAX_RUNS:
-        raise InputError(f"There are {len(named)} to compare. Give from 2 to {MAX_RUNS} reports.")
+        raise InputError(f"A comparison takes from 2 to {MAX_RUNS} reports, and was given {len(named)}.")
     return compared([_loaded(item) for _, item in named], [name for name, _ in named])
 
 
@@ -47,6 +47,6 @@ def _loaded(item: object) -> Report:
             f"A {type(item).__name__} cannot be compared. Give a report, or its JSON file's name."
         )
     report = load_report(item)
-    # A loaded report may be saved over its own file. A comparison is not that report.
+    # `load_report` lets a report be saved over its own file. A comparison must not overwrite its inputs.
     protect(item)
     return report

@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 def read_conjectures(lemmas: Mapping[str, Located], rule: Any) -> Conjectures:
     if not lemmas:
-        raise InputError("The built-in lemmas do not apply to another rule. Give your own with --lemma.")
+        raise InputError(
+            "The built-in lemmas do not apply to an update rule of your own. "
+            "Give your own lemmas with --lemma."
+        )
     inequalities = [declared(UsersLemma(function, name)) for name, (function, _) in lemmas.items()]
     places = {
         each.claim: found.place or f"FILE.py:{name}"
@@ -42,7 +45,7 @@ def read_conjectures(lemmas: Mapping[str, Located], rule: Any) -> Conjectures:
 def hunt(
     plan: "Plan", conjectures: Conjectures, jobs: int | None, cluster: str | None, folder: PathLike
 ) -> Report:
-    """The campaign of `plan`, on the lemmas."""
+    """Try to refute the user's lemmas on the generated cases of `plan`."""
     from backproof.checks.campaign.failures import described
     from backproof.checks.campaign.hunt import Hunt
     from backproof.checks.campaign.isolation import Isolation, Watched
@@ -98,7 +101,7 @@ def hunt(
 
 
 def along_run(conjectures: Conjectures, case: Case, subject: str, folder: PathLike) -> list[Finding]:
-    """The findings on one run. A counterexample is shrunk and saved."""
+    """Check the user's lemmas along one run. A counterexample is shrunk, and saved in `folder`."""
     findings = conjectures.findings(case, subject, Sampling(), illustrate=True)
     for i, finding in enumerate(findings):
         if finding.failed:
@@ -132,7 +135,7 @@ def replay_lemmas(
         )
     conjectures, findings = read_conjectures(lemmas, rule), []
     for claim in conjectures.claims:
-        # A counterexample ends with the cycle that failed, which sampling might not take to Arb.
+        # Try the last cycle first. It is the one that failed, and sampling might not pick it to confirm.
         for sampling in (Sampling(any_rate=True, only_last=True), Sampling(any_rate=True)):
             (finding,) = conjectures.only(claim).findings(
                 stored.case, _subject(conjectures), sampling, illustrate=True
@@ -154,14 +157,14 @@ def _subject(conjectures: Conjectures) -> str:
 
 
 def _save(conjectures: Conjectures, folder: PathLike, name: str, case: Case) -> Path:
-    """Only a layered case has room in its file for what the papers do not treat."""
+    """Save a counterexample. A run beyond the papers' needs the `layered` file format."""
     plain = case.objective.is_papers and case.batching.size in (1, None) and not case.momentum
     case = replace(case, layered=case.layered or not plain)
     return save_failure(folder, name, StoredCase(case, lemmas=conjectures.claims, rule=conjectures.rule_name))
 
 
 def _replayable(finding: Finding, conjectures: Conjectures) -> Finding:
-    """With the commands that replay its cases, which name this lemma alone."""
+    """The finding, with a command for each of its saved cases that replays this lemma alone."""
     flags = conjectures.only(finding.claim).flags
     listings = [
         Listing(f"Replay the {role} case", shlex.join(["backproof", "replay", path, *flags]))

@@ -18,16 +18,16 @@ _MARK = "backproof_lemma"
 
 
 class Located(NamedTuple):
-    """`place` names the function on a command line, if that is possible."""
+    """A user's function. `place` is its `file.py:name` for a command line, or None if it has none."""
 
     function: Callable[..., Any]
     place: str | None
 
 
 def lemma(function: F) -> F:
-    """Mark a function of one cycle that returns a comparison, or a list of them.
+    """Mark a function as a lemma. It takes one training cycle, and returns a comparison or a list of them.
 
-    Its claim is `lemma.` and its name. It stays a plain function, which another lemma may call.
+    In a report its claim is `lemma.NAME`. It stays a plain function, which another lemma may call.
     """
     _check_arguments(function, "lemma", "the cycle")
     vars(function)[_MARK] = True

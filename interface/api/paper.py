@@ -15,7 +15,7 @@ _CHOICES = (
     "Wu and Liu (2007), “Convergence of BP algorithm for training MLP with linear output”.",
     "The repairs were found in a scan of the 2011 paper, so some may be slips of the scan and not of the "
     "authors. Only the first touches the wording of Theorem 3.1, and none overturns it.",
-    "A teacher's data are 12 noisy samples from a small tanh network. The iris data are R. A. Fisher's "
+    "“A teacher's data” are 12 noisy samples from a small tanh network. The iris data are R. A. Fisher's "
     "(1936; UCI repository, CC BY 4.0), standardised, with the species as −1, 0 and 1.",
 )
 

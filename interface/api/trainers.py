@@ -12,7 +12,7 @@ from backproof.theory.errors import InputError, suggestion
 
 
 class Named(NamedTuple):
-    """`flags` name it on a command line, where that is possible. Without `trainer`, it is backproof's own."""
+    """A trainer and its name. `trainer` is None for backproof's own. `flags` select it on a command line."""
 
     trainer: Trainer | None
     name: str

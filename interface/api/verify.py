@@ -81,7 +81,8 @@ def verify(
     The path of an experiment file may stand in place of the arrays; keywords then override it. Each
     keyword is the flag of `backproof verify` by that name, and None leaves the choice to backproof: 8 tanh
     units, a linear output, biases, a shuffled order, seed 0, scaled data and a stable (A2) schedule.
-    `lemmas` are checked along the run too, and with `rule` that is the update, to which only they apply.
+    Your own `lemmas` are checked along the run too. `rule` replaces the gradient step, and the built-in
+    lemmas are then skipped.
     """
     given = {
         name: value
@@ -130,7 +131,8 @@ def _verify(inputs: Any, targets: Any, settings: Settings, given: Mapping[str, A
         check_folder(settings.failures or FAILURES)
         if conjectures.rule_name and (settings.certify or settings.save_trace):
             raise InputError(
-                "A certificate and a trace are of backproof's own update. Leave them out, or --rule."
+                "--certify and --save-trace work only with backproof's own update. "
+                "Leave them out, or leave out --rule."
             )
         names: dict[str, Any] = {"lemmas": [place or name for name, (_, place) in own.items()]}
         names |= {"rule": settings.rule if isinstance(settings.rule, str) else conjectures.rule_name}

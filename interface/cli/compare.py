@@ -9,7 +9,7 @@ from typer import Argument
 
 def compare(
     reports: Annotated[
-        list[Path], Argument(metavar="REPORT.json...", help="Two or more, as --json wrote them.")
+        list[Path], Argument(metavar="REPORT.json...", help="Two or more reports that --json wrote.")
     ],
 ) -> Any:
     """Set reports side by side: their verdicts, their curves, and bands over seeds."""

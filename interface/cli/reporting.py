@@ -32,7 +32,9 @@ _SHARED = {
     ],
     "expect": Annotated[
         list[str] | None,
-        typer.Option(metavar="CLAIM=VERDICT", help="Pin a known result, such as A2=refuted."),
+        typer.Option(
+            metavar="CLAIM=VERDICT", help="Pass only if the claim gets this verdict, as in A2=refuted."
+        ),
     ],
 }
 
@@ -65,7 +67,7 @@ def reporting(job: Callable[..., Any], html: str | None = None) -> Callable[...,
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
-    """Whatever ends a command without a report, its exit status is neither 0 nor 1, which are verdicts."""
+    """Turn any exception into a message and exit status 2 or 3, since 0 and 1 are verdicts."""
     try:
         yield
     except typer.Exit:
@@ -112,11 +114,14 @@ def _run(
     }
     files = {kind: path for kind, path in outputs.items() if path != "-"}
     if len(outputs) - len(files) > 1:
-        raise InputError("Two outputs are -, and one would overwrite the other. Give a file for one of them.")
+        raise InputError(
+            "Two reports go to standard output (-), and one would overwrite the other. "
+            "Give a file for one of them."
+        )
     check_outputs(files, [value for value in arguments.values() if isinstance(value, Path)])
     if figures is not None:
         if figures in ("", "-") or any(is_same_file(figures, path) for path in files.values()):
-            raise InputError(f"--figures is {figures!r}. Give a folder of their own.")
+            raise InputError(f"--figures is {figures!r}. Give a folder that is not also a report's file.")
         check_folder(figures)
     # Whatever users' code prints must not end up inside a report on standard output.
     with reserving(files), showing_progress(), output_to_stderr():

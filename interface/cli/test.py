@@ -14,7 +14,8 @@ TrainerOption = Annotated[
     ),
 ]
 FaultOption = Annotated[
-    str | None, Option(metavar="NAME", help="One of the known faults, in place of a trainer.")
+    str | None,
+    Option(metavar="NAME", help="Test one of backproof's deliberately faulty trainers, not yours."),
 ]
 LemmaOption = Annotated[
     list[str] | None,
@@ -31,20 +32,25 @@ _PROFILES = ", ".join(f"{name} ({count:,} cases)" for name, count in PROFILES.it
 def test(
     trainer: TrainerOption = None,
     examples: Annotated[
-        int | None, Option(metavar="N", help="How many cases. It overrides the profile.")
+        int | None, Option(metavar="N", help="How many cases to generate. Overrides --profile.")
     ] = None,
-    profile: Annotated[str, Option(metavar="NAME", help=f"{_PROFILES}.")] = DEFAULT_PROFILE,
-    seed: Annotated[int, Option(metavar="S", help="It alone decides the findings.")] = 0,
+    profile: Annotated[
+        str, Option(metavar="NAME", help=f"How many cases, by name: {_PROFILES}.")
+    ] = DEFAULT_PROFILE,
+    seed: Annotated[int, Option(metavar="S", help="The same seed gives the same cases and findings.")] = 0,
     jobs: Annotated[
         int | None, Option(metavar="N", help="Processes to use.  [default: the cores, up to 8]")
     ] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")] = None,
-    deep: Annotated[bool, Option("--deep", help="Generate cases beyond the papers' in every way.")] = False,
+    deep: Annotated[
+        bool, Option("--deep", help="Generate cases with all the features of --supports.")
+    ] = False,
     supports: Annotated[
         list[str] | None,
         Option(
-            metavar="WAY",
-            help="In this way: depth, outputs, cross-entropy, batches or momentum. May be repeated.",
+            metavar="FEATURE",
+            help="Generate cases with this feature, which the papers lack: depth, outputs, cross-entropy, "
+            "batches or momentum. May be repeated.",
         ),
     ] = None,
     lemmas: LemmaOption = None,
@@ -56,7 +62,8 @@ def test(
         str | None,
         Option(
             metavar="NAME",
-            help="What the optimizer should be, such as adamw; or the update that your lemmas are about.",
+            help="With --optimizer, the update that it should compute, such as adamw. "
+            "With --lemma, your own update rule, as FILE.py:NAME.",
         ),
     ] = None,
     fault: FaultOption = None,
@@ -67,5 +74,5 @@ def test(
         str, Option(metavar="FOLDER", help="Where failing cases are saved.")
     ] = "backproof-failures",
 ) -> Any:
-    """Attack the lemmas with generated networks, activations and schedules."""
+    """Test a trainer, an optimizer or a lemma on generated networks, activations and schedules."""
     return backproof.test(**locals())

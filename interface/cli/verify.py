@@ -40,7 +40,7 @@ def verify(
         list[str] | None, Option(metavar="COLUMN", help="A column to leave out. May be repeated.")
     ] = None,
     decimal: Annotated[
-        str | None, Option(metavar="MARK", help="The decimal mark, if the table leaves it in doubt.")
+        str | None, Option(metavar="MARK", help="The decimal mark, . or , if the table is ambiguous.")
     ] = None,
     encoding: Annotated[
         str | None,
@@ -68,46 +68,65 @@ def verify(
     ] = None,
     schedule: Annotated[
         str | None,
-        Option(metavar="FORMULA", help="The rate of cycle m = 0, 1, …  [default: scaled to the data]"),
+        Option(
+            metavar="FORMULA", help="The learning rate in cycle m = 0, 1, …  [default: scaled to the data]"
+        ),
     ] = None,
     param: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A parameter of a formula.")] = None,
     adaptive: Annotated[
-        float | None, Option(metavar="A", help="Multiply the rate by 1 + A after E falls, else by 1 − A.")
+        float | None,
+        Option(
+            metavar="A", help="Multiply the rate by 1 + A after a cycle that lowers the error, else by 1 − A."
+        ),
     ] = None,
     method: Annotated[
-        str | None, Option(metavar="NAME", help="fixed, shuffled, random or batch.  [default: shuffled]")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The samples' order: fixed, shuffled, random (with replacement) or batch (all at once)."
+            "  [default: shuffled]",
+        ),
     ] = None,
     batch_size: Annotated[
-        int | None, Option(metavar="N", help="A step takes the sum over this many samples.  [default: 1]")
+        int | None,
+        Option(metavar="N", help="Samples in each step, whose gradients are summed.  [default: 1]"),
     ] = None,
     momentum: Annotated[float | None, Option(metavar="MU", help="As in PyTorch's SGD.  [default: 0]")] = None,
     nesterov: Annotated[bool, Option("--nesterov", help="Use Nesterov's form of momentum.")] = False,
     cycles: Annotated[
-        int | None, Option(metavar="M", help="Cycles to train.  [default: 1000; fewer on large data]")
+        int | None,
+        Option(
+            metavar="M", help="Cycles (passes over the data) to train.  [default: 1000; fewer on large data]"
+        ),
     ] = None,
     seed: Annotated[
-        int | None, Option(metavar="S", help="For the start and the orders.  [default: 0]")
+        int | None,
+        Option(metavar="S", help="For the starting weights and the order of the samples.  [default: 0]"),
     ] = None,
     seeds: Annotated[
         int | None, Option(metavar="N", help="Run this many seeds, and report them together.")
     ] = None,
     penalty: Annotated[
         str | None,
-        Option(metavar="LAMBDA|FORMULA", help="On each sample: a weight decay, or a formula in w."),
+        Option(
+            metavar="LAMBDA|FORMULA",
+            help="Added to each sample's error: a weight decay, or a formula in the weight w.",
+        ),
     ] = None,
     bias: Annotated[bool, Option(help="Biases in every layer.")] = True,
     scale: Annotated[
         bool, Option(help="Standardise the inputs, and scale the targets into f's range.")
     ] = True,
     digits: Annotated[
-        int | None, Option(metavar="D", help="Digits of the mpmath rerun.  [default: 50]")
+        int | None,
+        Option(metavar="D", help="Digits of the high-precision rerun that checks rounding.  [default: 50]"),
     ] = None,
     rerun: Annotated[
-        str | None, Option(metavar="M|all", help="Cycles to rerun in mpmath.  [default: a few]")
+        str | None, Option(metavar="M|all", help="Cycles to repeat in high precision.  [default: a few]")
     ] = None,
     certify: Annotated[bool, Option("--certify", help="Train on until convergence is proved.")] = False,
     certify_seconds: Annotated[
-        float | None, Option(metavar="T", help="The time that --certify may take.  [default: 60]")
+        float | None, Option(metavar="T", help="The seconds that --certify may take.  [default: 60]")
     ] = None,
     save_trace: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Save the weights after every step.")

@@ -1,4 +1,4 @@
-"""A case as a JSON file: all of its numbers, so that it does not depend on how it was generated."""
+"""A case (one whole training run) as JSON. Every number is stored, so no generator is needed to read it."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -21,15 +21,15 @@ from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.formula import Formula
 from backproof.theory.objective import MAX_WEIGHTS, Objective, flattened
 
-# Format 1 holds a case with u and V, and format 2 a layered one.
+# Format 1 holds the papers' network, with its weights as u and V. Format 2 holds any network, layer by layer.
 FORMAT = 2
 FAILURES = "backproof-failures"
 
 
 class StoredCase(NamedTuple):
-    """`trainer` only names the trainer that took the `trajectory`. It is never imported: a case is data.
+    """A case, and the steps that a trainer took on it, if they were recorded.
 
-    Nor are the `lemmas` that the case was found for, or the user's `rule`.
+    `trainer`, `lemmas` and `rule` are only names, for messages. Reading a case never imports code.
     """
 
     case: Case
@@ -40,7 +40,11 @@ class StoredCase(NamedTuple):
 
 
 def save_failure(folder: PathLike, name: str, stored: StoredCase) -> Path:
-    """The name holds the case's digest, so a file that was replayed is replaced only by the same case."""
+    """Write a failing case into the folder, and return its path.
+
+    This may replace a file that the job has read. That is safe: `name` holds a digest of the case, so a file
+    of the same name holds the same case.
+    """
     check_folder(folder)
     Path(folder).mkdir(parents=True, exist_ok=True)
     unprotect(path := Path(folder) / name)

@@ -16,17 +16,21 @@ from backproof.theory.errors import InputError
 from backproof.theory.formulas.formula import Formula
 from backproof.theory.paper_network import PaperNetwork
 
-# A later release may prove larger values of these figures than a report quotes. The others must be equal.
+# A report may quote less than the recheck proves of these figures, as a later release may prove more. Every
+# other figure must be equal.
 _AT_MOST = ("mu", "closing_rate", "least_eigenvalue")
 _NUMBER = re.compile(r"(?<![\w.])\d[\d,]*\.?\d*(?:e[-+]?\d+)?")
 _LARGEST_FLOAT, _LARGEST_COUNT = sys.float_info.max, 2**53
 
 
 def recheck_stored(stored: Finding, report: Report) -> list[Finding]:
-    """What the certificate in a `convergence` finding of the report supports. Nothing is trained."""
+    """Prove the stored certificate again, and check that the report quotes it truly. Nothing is trained."""
     data = stored.evidence.get("certificate")
     if not isinstance(data, dict):
-        raise InputError("The report holds no certificate. Use the JSON of a `verify --certify` that closed.")
+        raise InputError(
+            "The report holds no certificate. "
+            "Use the JSON report of a `verify --certify` that proved convergence."
+        )
     findings = check(read_certificate(data), stored.subject)
     if not findings[0].holds:
         return findings
@@ -50,7 +54,7 @@ def recheck_stored(stored: Finding, report: Report) -> list[Finding]:
 
 
 def _other_network(report: Report, data: Mapping[str, Any]) -> Iterator[str]:
-    """What the report says of its run, where the certificate is about something else."""
+    """Each setting in which the report's run differs from the certificate's."""
     certified = {name: data[name] for name in ("g", "f", "method", "hidden", "penalty")}
     certified |= {
         "bias": data["hidden_bias"],
@@ -61,16 +65,18 @@ def _other_network(report: Report, data: Mapping[str, Any]) -> Iterator[str]:
     said = [(f"inputs.{name}", report.inputs.get(name, value), value) for name, value in certified.items()]
     said += [(name, report.headline.get(name, data[name]), data[name]) for name in ("g", "f", "method")]
     said += [("the proved rate", report.headline.get("proved rate", data["schedule"]), data["schedule"])]
-    yield from (f"{name} = {value}, where it has {due}" for name, value, due in said if value != due)
+    yield from (
+        f"{name} = {value}, where the certificate has {due}" for name, value, due in said if value != due
+    )
 
 
 def _unsupported(stored: Finding, derived: Finding, figures: Mapping[str, Any]) -> Iterator[str]:
-    """The figures of a stored finding, in its evidence, its summary and its table, that were not derived."""
+    """Each figure in a stored finding's evidence, summary or table that the recheck does not support."""
     for key, due in derived.evidence.items():
         if key in stored.evidence and key != "certificate":
             quoted = stored.evidence[key]
             if real(key, quoted, 0, _LARGEST_FLOAT) > due if key in _AT_MOST else quoted != due:
-                yield f"{key} = {quoted}, where it gives {due}"
+                yield f"{key} = {quoted}, where the certificate gives {due}"
     yield from _stray_numbers(f"the summary of {stored.claim}", stored.summary, figures)
     sides = {row[0]: row[2:4] for row in _rows(derived)}
     for name, _, left, right, *_ in _rows(stored):
@@ -86,14 +92,14 @@ def _rows(finding: Finding) -> list[Sequence[Any]]:
 
 
 def _stray_numbers(place: str, text: str, figures: Mapping[str, Any]) -> list[str]:
-    """Every number in a sentence must be one of the figures, and those are checked."""
+    """The numbers in a sentence that are none of the `figures`, which are checked separately."""
     known = {figures.get(key) for key in ("cycle", "radius", "mu", "weight_bound")}
     numbers = _NUMBER.findall(text.replace(str(figures.get("schedule")), ""))
     return [f"{number} in {place}" for number in numbers if float(number.replace(",", "")) not in known]
 
 
 def read_certificate(data: Mapping[str, Any]) -> Certificate:
-    """From `evidence["certificate"]`."""
+    """The certificate that a `convergence` finding stores as `evidence["certificate"]`."""
     check_format("The certificate", data.get("format"), FORMAT)
     with reading("The stored object", "certificate"):
         network = PaperNetwork(stored_objective(data, (whole("hidden", data["hidden"], 1, 10_000),)))

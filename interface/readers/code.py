@@ -68,7 +68,7 @@ def load_module(place: str) -> ModuleType:
 
 
 def _run(path: Path) -> ModuleType:
-    """The file is run once, under its own name unless another module has that."""
+    """Import a file once, as a module named after it. If that name is taken, the folder is added to it."""
     for name in (path.stem, f"{path.stem}@{path.parent}"):
         if name not in sys.modules:
             break

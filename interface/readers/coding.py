@@ -17,13 +17,13 @@ from backproof.theory.formulas.arithmetic import Array
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "none", "?", "-", "--", "–", "—", "."}
 _NOT_FINITE = re.compile(r"#[\w/]+[!?]|#n/a|#nv|#+|[-+]?(inf|infinity|∞)|err:\d+")
 _TRUTHS = {"false": 0.0, "true": 1.0}
-# So many distinct words are neither categories nor classes, however their spellings are merged.
+# A column with more distinct words than this is free text, and is refused without reading it further.
 _FREE_TEXT = 10_000
 _CERTAIN_UNITS = set("%$€£¥₹")
 
 
 class Categories(NamedTuple):
-    """`codes` has each row's place in `names`."""
+    """A column of categories. `codes` has, for each row, the index of its category in `names`."""
 
     names: list[str]
     codes: NDArray[np.intp]
@@ -32,7 +32,7 @@ class Categories(NamedTuple):
         return np.array(self.codes[:, None] == np.arange(len(self.names)), float)
 
     def listed(self) -> str:
-        """A value that stands only once is marked, since it may be a misspelling."""
+        """The first ten names, for a message. One that occurs only once may be misspelt, and is marked."""
         counts = zip(self.names[:10], np.bincount(self.codes).tolist(), strict=False)
         shown = ", ".join(repr(name[:40]) + " (only once)" * (count == 1) for name, count in counts)
         return shown + (f" and {len(self.names) - 10:,} more" if len(self.names) > 10 else "")
@@ -41,7 +41,10 @@ class Categories(NamedTuple):
 def read_column(
     column: Column, notes: list[str], *, is_target: bool = False, as_classes: bool = False
 ) -> Array | Categories:
-    """Categories if every cell is a word, or if `as_classes`. What is decided is added to `notes`."""
+    """The column's numbers, or its categories if every cell is a word or if `as_classes` is set.
+
+    Each decision that the user should know of is appended to `notes`.
+    """
     counts = Counter([] if column.cells.words is None else column.cells.words.tolist())
     counts.pop(None, 0)
     is_number = ~np.isnan(column.cells.numbers)
@@ -50,7 +53,7 @@ def read_column(
             f"The column {column.name!r} holds text with {len(counts):,} values, such as "
             f"{next(iter(counts))[:40]!r}. Leave it out with --drop {column.name!r}, or code it as numbers."
         )
-    # "none" and "-" can be categories. Among numbers, or beside a target's yes and no, they are gaps.
+    # "none" and "-" can be categories. Among numbers, or beside a target's yes and no, they mean "missing".
     allowed = {"none": as_classes or not is_target, "-": "+" in counts} if not is_number.any() else {}
     for word in counts:
         check_decoded(word, f"The column {column.name!r}")
@@ -82,13 +85,13 @@ def _is_gap(word: str) -> bool:
 
 
 def _unit(word: str) -> str | None:
-    """None if the word is no number with either decimal mark."""
+    """The unit after a number, which may be empty. None if the word is not a number at all."""
     digits, unit = quantity(word)
     return None if number(digits, ".") is None and number(digits, ",") is None else unit
 
 
 def _quantities(column: Column, counts: Counter[str], units: dict[str, str], notes: list[str]) -> Array:
-    """Numbers that all have one unit. The cell that is blamed otherwise is one of the minority."""
+    """The numbers of a column whose cells share one unit. If they do not, the error names an odd one out."""
     numbers = column.cells.numbers
     cells: Counter[str | None] = Counter({"": int((~np.isnan(numbers)).sum())})
     for word, count in counts.items():
@@ -142,7 +145,10 @@ def _categories(column: Column, notes: list[str]) -> Categories:
 
 
 def _usual_spellings(counts: Counter[str]) -> dict[str, str]:
-    """`Yes.` and `yes` are one word. In codes such as Aa and aa the case is meant, unless two are left."""
+    """Each word's most common spelling, so that `Yes.` and `yes` are one category.
+
+    In short codes such as Aa and aa the letter case counts, unless ignoring it leaves just two categories.
+    """
     plain = {word: " ".join(normalize("NFKC", word).split()).removesuffix(".") for word in counts}
     is_pair = len({text.casefold() for text in plain.values()}) == 2
     usual: dict[str, str] = {}

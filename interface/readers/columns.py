@@ -17,7 +17,7 @@ ENCODING_REMEDY = "Name its encoding, as in --encoding cp1252 or --encoding utf-
 
 
 class Contents(NamedTuple):
-    """Where a cell is no number, `numbers` has NaN and `words` has its text. Elsewhere `words` has None."""
+    """A column's cells. A number has None in `words`. Other cells have their text, and NaN in `numbers`."""
 
     numbers: Array
     words: NDArray[Any] | None = None
@@ -32,7 +32,7 @@ class Contents(NamedTuple):
 
 
 class Column(NamedTuple):
-    """`rows` is each cell's place in the file, in a `unit` such as "line".
+    """One column of a table. For messages, `rows` numbers its cells as the file does, by "line" or "row".
 
     `mark` is the decimal mark, if known. `is_index` is set if the file says that the column names the rows.
     """
@@ -56,7 +56,7 @@ class Selection(NamedTuple):
     header: bool = True
 
     def places(self, names: Sequence[str]) -> list[int]:
-        """Those of the inputs, then those of the targets."""
+        """The indices in `names` of the input columns, followed by those of the targets."""
         targets = [_find(names, name, "--target") for name in self.targets]
         dropped = {_find(names, name, "--drop") for name in self.drop}
         for name, place in zip(self.targets, targets, strict=True):

@@ -46,11 +46,11 @@ def read_delimited(path: PathLike, selection: Selection, decimal: str | None, en
             mark = decimal or _decimal_mark(file, header, places)
             return _columns(file, header, places, mark)
     except csv.Error as error:
-        raise InputError(f"Its quotes or lines are broken ({error}). Save it again as CSV.") from error
+        raise InputError(f"The file's quotes or lines are broken ({error}). Save it again as CSV.") from error
     except UnicodeError as error:
-        raise InputError(f"It is not {encoding} text. {ENCODING_REMEDY}") from error
+        raise InputError(f"The file is not {encoding} text. {ENCODING_REMEDY}") from error
     except (EOFError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"It cannot be unpacked ({error}). Compress the table again.") from error
+        raise InputError(f"The file cannot be unpacked ({error}). Compress the table again.") from error
 
 
 def _codec(encoding: str) -> str:
@@ -71,10 +71,10 @@ def _split(block: _Block, separator: str, *, strict: bool = True) -> Iterator[Ro
 def _header(file: TextIO, selection: Selection) -> Header:
     text = file.read(_SAMPLE_CHARACTERS)
     if "\0" in text[:4096]:
-        raise InputError(f"It is not text, or it is UTF-16. {ENCODING_REMEDY}")
+        raise InputError(f"The file is not text, or it is UTF-16. {ENCODING_REMEDY}")
     lines = [*islice(io.StringIO(text, newline=""), LINES_ABOVE_HEADER + _SAMPLE_ROWS)]
     if sum(map(len, lines)) == _SAMPLE_CHARACTERS and not lines[:-1]:
-        raise InputError(f"Its first line is past the limit of {len(text):,} characters. Use fewer columns.")
+        raise InputError(f"The first line is past the limit of {len(text):,} characters. Use fewer columns.")
     sample = _Block(1, lines[:-1] if sum(map(len, lines)) == _SAMPLE_CHARACTERS else lines)
     readings: dict[str, list[Row]] = {separator: [] for separator in _SEPARATORS}
     for separator, rows in readings.items():
@@ -90,7 +90,7 @@ def _header(file: TextIO, selection: Selection) -> Header:
 
 
 def _after_comment_sign(header: Header, below: dict[str, list[Row]]) -> Header:
-    """np.savetxt writes `# ` and the header as it was typed, whatever separates the numbers."""
+    """Match a header that starts with # to its rows: np.savetxt may separate the two differently."""
     for names in (header.names, header.names[1:])[: 1 + (header.names[0] == "#")]:
         for separator in (header.separator, *_SEPARATORS):
             first = next((row for row in below[separator] if not _is_comment(row)), None)
@@ -116,13 +116,19 @@ def _has_row_names(header: Header, rows: Sequence[Row], sample: _Block) -> bool:
 
 
 def _check_length(file: TextIO, header: Header) -> None:
-    """Counts the cells without reading them. Empty lines and separators in quotes each spoil one count."""
+    """Refuse a table with too many cells, before parsing it.
+
+    Empty lines inflate the count of lines, and quoted separators that of separators, so the smaller of the
+    two estimates is used.
+    """
     file.seek(0)
     characters = lines = separators = 0
     while text := file.read(MEGABYTE):
         characters += len(text)
         if characters > MAX_MEGABYTES * MEGABYTE:
-            raise InputError(f"Unpacked, it is past the limit of {MAX_MEGABYTES:,} MB. Use a smaller file.")
+            raise InputError(
+                f"Unpacked, the file is past the limit of {MAX_MEGABYTES:,} MB. Use a smaller file."
+            )
         codes = np.frombuffer(text.encode("utf-8", "replace"), np.uint8)
         lines += int(max(np.count_nonzero(codes == ord(end)) for end in "\n\r"))
         separators += int(np.count_nonzero(codes == ord(header.separator)))
@@ -133,7 +139,7 @@ def _check_length(file: TextIO, header: Header) -> None:
 def _blocks(file: TextIO, header: Header) -> Iterator[_Block]:
     file.seek(0)
     start = 1 + sum(1 for _ in zip(range(header.line), file, strict=False))
-    # Each column costs a little in each block, so a wide table has longer ones.
+    # Each column costs a little in each block, so a wide table gets longer blocks.
     size = max(MEGABYTE // 4, 200 * len(header.names))
     while lines := file.readlines(size):
         if '"' in "".join(lines):
@@ -143,7 +149,7 @@ def _blocks(file: TextIO, header: Header) -> Iterator[_Block]:
 
 
 def _finish_row(lines: list[str], file: TextIO, separator: str) -> None:
-    """Adds the lines over which the last row's quoted cell goes on."""
+    """If the last row has a quoted cell that continues on later lines, append those lines."""
 
     def source() -> Iterator[str]:
         yield from lines
@@ -213,7 +219,7 @@ def _columns(file: TextIO, header: Header, places: Sequence[int], mark: str) -> 
 
 
 def _plain_numbers(block: _Block, header: Header, places: Sequence[int]) -> Any:
-    """The block if each line is a row of finite numbers, which NumPy reads several times faster."""
+    """The block as an array, by NumPy's much faster reader. None unless every cell is a finite number."""
     ignored: Any = dict.fromkeys(set(range(len(header.names))) - set(places), len)
     with suppress(ValueError), warnings.catch_warnings(action="ignore"):
         table = np.loadtxt(

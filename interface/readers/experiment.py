@@ -56,7 +56,7 @@ def read_experiment(path: PathLike) -> dict[str, Any]:
                 f"{path} sets {typed}, but an experiment file runs no code. Give --lemma or --rule instead."
             )
         if name not in _TYPES:
-            raise InputError(f"{path} has no use for the setting {typed!r}. {suggestion(name, _TYPES)}")
+            raise InputError(f"{path} has the unknown setting {typed!r}. {suggestion(name, _TYPES)}")
         value = (
             int(value) if _TYPES[name][0] is int and type(value) is float and value.is_integer() else value
         )

@@ -16,12 +16,12 @@ from backproof.theory.objective import Objective
 
 @contextmanager
 def reading(source: object, kind: str) -> Iterator[None]:
-    """Turns what the functions below raise into bad input."""
+    """Turn a missing or malformed field, met inside the block, into an `InputError` that names the source."""
     remedy = "Use the file as backproof wrote it."
     try:
         yield
     except KeyError as error:
-        raise InputError(f"{source} is no {kind}: it lacks {error}. {remedy}") from error
+        raise InputError(f"{source} is not a {kind}: it lacks {error}. {remedy}") from error
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{source} is not a valid {kind}: {str(error).rstrip('.')}. {remedy}") from error
 
@@ -33,7 +33,7 @@ def typed(data: Mapping[str, Any], name: str, kind: type) -> Any:
 
 
 def array(data: Mapping[str, Any], name: str, *shape: int, finite: bool = True) -> Array:
-    """A length of −1 in `shape` is free."""
+    """The field as an array of this shape, in which −1 stands for any length."""
     due = " × ".join(str(length) if length > 0 else "any" for length in shape)
     try:
         values = np.array(data[name], dtype=float)
@@ -43,14 +43,14 @@ def array(data: Mapping[str, Any], name: str, *shape: int, finite: bool = True) 
         n in (-1, got) for n, got in zip(shape, values.shape, strict=True)
     )
     if not (values.size and fits):
-        raise ValueError(f"{name} has shape {values.shape}, where {due} is due")
+        raise ValueError(f"{name} has shape {values.shape}, and should have {due}")
     if finite and not np.isfinite(values).all():
         raise ValueError(f"{name} holds something that is not a finite number")
     return values
 
 
 def stored_objective(data: Mapping[str, Any], hidden: tuple[int, ...], *, outputs: bool = False) -> Objective:
-    """With `outputs`, the targets have a column for each."""
+    """The stored objective. With `outputs` its targets are a matrix, and otherwise a vector."""
     inputs = array(data, "inputs", -1, -1)
     targets = array(data, "targets", len(inputs), *[-1] * outputs).reshape(len(inputs), -1)
     g, f = (Formula.activation(typed(data, name, str)) for name in "gf")

@@ -14,7 +14,7 @@ MEGABYTE = 1 << 20
 
 
 def check_file(path: PathLike, *, megabytes: int) -> None:
-    """Every reader calls this first. It also keeps any output from replacing the file."""
+    """Refuse a file that is missing or too large, and protect it from being overwritten by an output."""
     try:
         if Path(path).stat().st_size > megabytes * MEGABYTE:
             raise InputError(f"{path} is larger than the limit of {megabytes:,} MB. Use a smaller file.")

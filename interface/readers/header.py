@@ -43,19 +43,19 @@ class _Likeness(NamedTuple):
     """How much a line looks like the header, with the strongest sign first."""
 
     names_target: bool
-    # Any title splits at its spaces, so those count only if nothing else does.
+    # A title also splits into words at its spaces, so this is false where the separator is a space.
     several_words: bool
     no_numerals: bool
     words: int
 
 
 def find_header(readings: Mapping[str, Sequence[Row]], selection: Selection) -> Header:
-    """`readings` are the first rows that are not empty, as each separator splits them.
+    """Find the header in `readings`: the first non-empty rows, as split by each possible separator.
 
-    If no line names the target, this is the likeliest, so that its names can be offered.
+    If no line names the target, the likeliest header is returned, so that the error can suggest its names.
     """
     if not any(readings.values()):
-        raise InputError("It is empty. Give a table with a header and some rows.")
+        raise InputError("The table is empty. Give a table with a header and some rows.")
     if not selection.header:
         return _numbered(readings)
     likeness, header = max(
@@ -79,7 +79,8 @@ def _options(separator: str, rows: Sequence[Row], target: str) -> Iterator[tuple
         names[0] = _COMMENT_SIGN.sub("", names[0])
         words, numerals = [*filter(_WORD.match, names)], [*filter(_NUMERAL.fullmatch, names)]
         if _NUMERAL.fullmatch(target):
-            # A sample may hold that number too. Numbers that are names come first, and in order as years do.
+            # The target's name is a number, which a sample may hold too. So the line must be the first of its
+            # width, and its numbers must be in order, as years are.
             named = target in names and len(names) not in widths and _in_order(numerals)
             named &= not any(other in name for name in names for other in ";\t|")
             words *= named
@@ -97,7 +98,11 @@ def _in_order(numerals: Sequence[str]) -> bool:
 
 
 def _numbered(readings: Mapping[str, Sequence[Row]]) -> Header:
-    """The separator is the first that splits the first line. A comma may be a decimal mark, so it is late."""
+    """A header of 1, 2, 3, … for a table that has none.
+
+    The separator is the first one that splits the first line. The comma is tried late, as it may be a decimal
+    mark.
+    """
     split = [(each, readings[each][0].cells) for each in ";\t|, " if readings.get(each)]
     separator, cells = next((option for option in split if len(option[1]) > 1), split[0])
     if separator == "\t" and any(_ALIGNED.search(cell) for cell in cells):

@@ -37,14 +37,14 @@ def tidy(text: str) -> str:
 
 
 def number(text: str, mark: str | None) -> float | None:
-    """With no `mark`, only text without a comma is a number."""
+    """The number that the text spells with this decimal mark, or None. With no mark, a comma gives None."""
     if mark is None:
         return None if "," in text else number(text, ".")
     return float(text.translate(_PLAIN[mark])) if _NUMBER[mark].fullmatch(text) else None
 
 
 def quantity(text: str) -> tuple[str, str]:
-    """`-$5` as `-5` and `$`. The unit is empty if the text has none, or is no quantity."""
+    """Split text such as `-$5` into its number and its unit: `-5` and `$`. The unit may be empty."""
     if found := _QUANTITY.fullmatch(text):
         return found["sign"] + found["digits"], found["before"] + found["after"].strip()
     return text, ""
@@ -72,7 +72,7 @@ def from_array(array: NDArray[Any], mark: str | None) -> Contents:
 
 
 def from_values(values: Sequence[Any], mark: str | None) -> Contents:
-    """Cells of any type. With no `mark`, text such as 1,234 is in doubt, and stays a word."""
+    """Read cells of any type. With no decimal `mark`, text such as 1,234 is ambiguous and stays a word."""
     values = [value if type(value) in (str, float, int) else _basic(value) for value in values]
     numbers: dict[Any, float] = {}
     words: dict[Any, str | None] = {}
@@ -87,5 +87,5 @@ def from_values(values: Sequence[Any], mark: str | None) -> Contents:
 
 
 def _basic(value: Any) -> float | str:
-    """True and False become words, which are coded with a note."""
+    """A cell as a float or as text. True and False become text, so that the report notes their conversion."""
     return float(value) if isinstance(value, Real) and not isinstance(value, bool) else str(value)

@@ -27,7 +27,7 @@ _FORMULAS = {
 
 
 def read_hidden(given: Any) -> tuple[int, ...]:
-    """From 8, (64, 32) or "64,32"."""
+    """The widths of the hidden layers, from 8, (64, 32) or "64,32"."""
     if isinstance(given, str):
         given = [
             int(word) if word.isdecimal() else word
@@ -42,7 +42,7 @@ def read_hidden(given: Any) -> tuple[int, ...]:
 
 
 def read_loss(given: str | Formula, parameters: Parameters | None = None) -> Loss:
-    """From a name, or a formula in the residual."""
+    """The loss, from its name or from a formula in the residual."""
     word = re.sub(r"[\s_-]", "", str(given).lower())
     if word in _STOCK:
         return _STOCK[word]

@@ -27,14 +27,14 @@ def read_activation(source: Any, parameters: Parameters | None = None) -> Formul
     formula = Formula.activation(source if isinstance(source, Formula) else str(source), parameters)
     if not varies(formula.expr):
         raise InputError(
-            f"{formula.name} has no variable, so it is a constant and no activation. "
+            f"{formula.name} has no variable, so it is a constant and not an activation. "
             "Write the variable in it, as in elu(t, 0.5)."
         )
     return formula
 
 
 def schedule_sources(formulas: Iterable[Any]) -> list[Any]:
-    """A list of numbers is one schedule's rates, which decide nothing, and not many constant schedules."""
+    """The schedules to audit. A list of numbers is refused: finitely many rates cannot decide (A2)."""
     for given in formulas:
         if isinstance(given, list | tuple) and given and all(isinstance(each, Number) for each in given):
             raise InputError(LISTED_RATES)
@@ -42,7 +42,7 @@ def schedule_sources(formulas: Iterable[Any]) -> list[Any]:
 
 
 def read_parameters(params: Mapping[str, Any] | None) -> tuple[dict[str, Expr], dict[str, tuple[Expr, Expr]]]:
-    """What to parse formulas with, in which a parameter that has a range is left open; and the ranges."""
+    """Each parameter's value, and the ranges. The value of a parameter that has a range is a symbol."""
     if not isinstance(params, Mapping | None):
         raise InputError(f"params is {params!r}. Give a dict, as in params={{'alpha': 1.5}}.")
     values: dict[str, Expr] = {}
@@ -59,7 +59,8 @@ def read_parameters(params: Mapping[str, Any] | None) -> tuple[dict[str, Expr], 
         ranges |= {name: (low, high)} if len(ends) == 2 else {}
     if len(ranges) > MOST_RANGES:
         raise InputError(
-            f"{len(ranges)} parameters have ranges, and the limit is {MOST_RANGES}. Fix the others."
+            f"{len(ranges)} parameters have ranges, and the limit is {MOST_RANGES}. "
+            "Give the others a single value."
         )
     return values, ranges
 

@@ -31,7 +31,7 @@ def read_parquet(path: PathLike, selection: Selection, decimal: str | None) -> l
             index = _pandas_index(database, pattern)
         except duckdb.Error as error:
             raise InputError(
-                f"It is not a readable Parquet file: {str(error).splitlines()[0]}. Write it again."
+                f"The file is not a readable Parquet table: {str(error).splitlines()[0]}. Write it again."
             ) from error
     return [
         Column(names[i], from_array(array, decimal), rows, mark=decimal, is_index=names[i] in index)

@@ -25,13 +25,13 @@ def is_blank(column: Column) -> bool:
 
 
 def is_stored_index(column: Column, *, leading: bool) -> bool:
-    """A `leading` column has no input before it."""
+    """Whether pandas or R wrote the column as its row index. A `leading` column has no input before it."""
     unnamed = leading and _UNNAMED.fullmatch(column.name) and not _has_fractions(column)
     return bool(column.is_index or unnamed or _INDEX.fullmatch(column.name))
 
 
 def is_identifier(column: Column) -> bool:
-    """Both the name and the values must say so: a store_id that repeats is an input."""
+    """Whether the column identifies rows, by its name and its values. A store_id that repeats does not."""
     if _COUNTER.fullmatch(column.name):
         return counts_rows(column)
     is_row_number = _ROW_NUMBER.fullmatch(column.name)

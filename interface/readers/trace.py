@@ -34,7 +34,8 @@ _FIELDS = (
     *_LAYERS,
 )
 _HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
-# Room for the largest trace and its data. Weights hardly compress, so a file that does is no trace.
+# Limits on the unpacked size, against zip bombs. Weights hardly compress, so a large file that compresses
+# very well is not a trace.
 _MOST_BYTES, _MOST_COMPRESSION, _SMALL = 12 * LARGEST_TRACE, 200, 2**26
 
 
@@ -72,7 +73,7 @@ def _unpacked(archive: zipfile.ZipFile, path: PathLike) -> dict[str, Array]:
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    """NumPy allocates whatever a header announces, so that is held against the member's size first."""
+    """Read one array. NumPy allocates whatever size the header claims, so that claim is checked first."""
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{member.filename} is neither stored nor deflated")
     with archive.open(member) as file:
@@ -104,7 +105,7 @@ def trace_from(fields: Mapping[str, Any]) -> Trace:
     objective, weights = _objective(fields, inputs, targets, blocks), flattened(blocks)
     if not np.isfinite(weights[0]).all():
         raise InputError(
-            "The first row of the weights is not finite. It is the weights before the first step."
+            "The first row of the weights is not finite. It should hold the weights before the first step."
         )
     steps, batching = len(weights) - 1, _batching(fields, objective, len(weights) - 1)
     cycle, stated = batching.steps(objective.samples), "orders" in fields and batching.size == 1
@@ -135,7 +136,8 @@ def _objective(fields: Mapping[str, Any], inputs: Array, targets: Array, blocks:
         targets = np.eye(outputs)[targets[:, 0].astype(int)]
     if targets.shape[1] != outputs:
         raise InputError(
-            f"Each sample has {targets.shape[1]} targets, and the network has {outputs} outputs."
+            f"Each sample has {targets.shape[1]} targets, and the network has {outputs} outputs. "
+            "Give one target for each output."
         )
     given = fields.get("penalty", 0.0)
     number = not isinstance(given, Formula) and np.asarray(given).dtype.kind in "fi"
@@ -188,7 +190,7 @@ def _layers(fields: Mapping[str, Any], inputs: Array) -> tuple[list[Array], floa
 
 
 def read_data(inputs: Any, targets: Any) -> tuple[Array, Array]:
-    """Copies in float64, each with a row for every sample."""
+    """The inputs and the targets as new float64 arrays, each with a row for every sample."""
     tables = []
     for name, given in (("inputs", inputs), ("targets", targets)):
         values = numbers(name, given.toarray() if hasattr(given, "toarray") else given)[0]
@@ -234,9 +236,8 @@ def _u_and_V(fields: Mapping[str, Any], inputs: Array, targets: Array) -> tuple[
     shaped = (u.ndim, V.ndim) == (2, 3) and len(u) == len(V) and V.size
     if not (shaped and u.shape[1] - V.shape[1] in (0, 1) and V.shape[2] - width in (0, 1)):
         raise InputError(
-            f"u has the shape {u.shape} and V {V.shape}. With n hidden units they should be (steps + 1, "
-            "n) and "
-            f"(steps + 1, n, {width}), each with one more column if its layer has biases."
+            f"u has the shape {u.shape} and V {V.shape}. With n hidden units they should be "
+            f"(steps + 1, n) and (steps + 1, n, {width}), each with one more column if its layer has biases."
         )
     return [V, u[:, None]], max(u_eps, V_eps)
 
@@ -247,7 +248,8 @@ def _rates(given: Any, steps: int, cycle: int) -> Array:
         raise InputError(
             f"rates has {len(rates):,} entries. Give finite numbers: one, "
             f"one for each of the {cycles:,} cycles, "
-            f"or one for each of the {steps:,} steps. The weights' first row is the start, and no step."
+            f"or one for each of the {steps:,} steps. "
+            "The first row of the weights is the start, and does not count as a step."
         )
     return rates if len(rates) == steps else np.repeat(rates, steps if len(rates) == 1 else cycle)[:steps]
 

@@ -53,7 +53,7 @@ def from_table(
     try:
         columns = _read(path, selection, decimal, encoding, sheet)
         if not len(columns[0].rows):
-            raise InputError("It has a header and no rows. Add some.")
+            raise InputError("The table has a header and no rows. Add a row for each sample.")
         count = len(selection.targets)
         return _convert(columns[:-count], columns[-count:], as_classes, may_have_totals=True)
     except InputError as error:
@@ -173,14 +173,15 @@ def _without_row_names(columns: list[Column], notes: list[str]) -> tuple[list[Co
             )
     if not kept:
         raise InputError("No column is left as an input. Drop fewer, or add one beside the target.")
-    # An only input is meant as one, whatever its name.
+    # A table's only input is kept, even if its name is that of an identifier.
     if len(kept) > 1:
         identifies = [*map(is_identifier, kept)]
         if not all(identifies):
             left_out += [column.name for column, found in zip(kept, identifies, strict=True) if found]
             kept = [column for column, found in zip(kept, identifies, strict=True) if not found]
         notes += [
-            f"The column {column.name!r} counts the rows, and is used as an input. If it is none, drop it."
+            f"The column {column.name!r} counts the rows, and is used as an input. "
+            "If it should not be, drop it."
             for column in kept
             if counts_rows(column)
         ]
@@ -193,7 +194,7 @@ def _check_few(column: Column, values: Categories) -> None:
     if len(values.names) > min(MAX_CATEGORIES, 0.75 * len(values.codes)):
         raise InputError(
             f"The column {column.name!r} holds text with {len(values.names):,} values, such as "
-            f"{values.names[0][:40]!r}. One-hot columns need at most {MAX_CATEGORIES}, which repeat. "
+            f"{values.names[0][:40]!r}. Categories must repeat, and number at most {MAX_CATEGORIES}. "
             f"Leave it out with --drop {column.name!r}, or code it as numbers."
         )
 
@@ -222,7 +223,7 @@ def _targets(
             )
         elif len(columns) > 1:
             raise InputError(
-                f"{subject} has {count} classes, so it must be the only one. Leave out the others."
+                f"{subject} has {count} classes, so it must be the only target. Leave out the others."
             )
         else:
             notes.append(f"{subject} has {count} classes: {output.listed()}.")
@@ -244,7 +245,7 @@ def _check_no_totals(columns: list[Array]) -> None:
             column[-1] and np.isclose(column[-1], column[:-1].sum(), rtol=1e-4, atol=0) for column in columns
         )
     ):
-        raise InputError("Its last row is the total of the others, and no sample. Remove that row.")
+        raise InputError("The last row is the total of the others, and not a sample. Remove that row.")
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -29,7 +29,9 @@ def read_workbook(
         raise
     # openpyxl lets through whatever its ZIP and XML parsers raise.
     except Exception as error:
-        raise InputError(f"It is not a readable workbook: {error}. Save it again as .xlsx or CSV.") from error
+        raise InputError(
+            f"The file is not a readable workbook: {error}. Save it again as .xlsx or CSV."
+        ) from error
     above = [Row(line, [*map(str, cells)]) for line, cells in rows.items() if line <= LINES_ABOVE_HEADER]
     header = find_header({"\t": above}, selection)
     samples = {line: cells for line, cells in rows.items() if line > header.line}
@@ -52,7 +54,8 @@ def _read_rows(path: PathLike, name: str | None) -> dict[int, list[Any]]:
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_MEGABYTES * MEGABYTE:
             raise InputError(
-                f"Unpacked, it is past the limit of {_MAX_UNPACKED_MEGABYTES} MB. Save it as CSV or Parquet."
+                f"Unpacked, the file is past the limit of {_MAX_UNPACKED_MEGABYTES} MB. "
+                "Save it as CSV or Parquet."
             )
     with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
         if name is None:
@@ -63,7 +66,7 @@ def _read_rows(path: PathLike, name: str | None) -> dict[int, list[Any]]:
             raise InputError(f"There is no sheet {name!r}. {suggestion(str(name), book.sheetnames)}")
         if len(sheets) > 1:
             titles = ", ".join(repr(each.title) for each in sheets)
-            raise InputError(f"It has the sheets {titles}. Choose one with --sheet.")
+            raise InputError(f"The workbook has the sheets {titles}. Choose one with --sheet.")
         return dict(_filled(sheets[0])) if sheets else {}
 
 

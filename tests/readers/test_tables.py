@@ -273,7 +273,7 @@ def test_several_targets(tmp_path):
     assert (data.target_names, data.targets.tolist()) == (["y", "kind"], [[0.25, 0], [1, 1], [-2, 0]])
     with pytest.raises(InputError, match="target twice"):
         read(tmp_path, CLEAN, ["y", "Y"])
-    with pytest.raises(InputError, match="must be the only one"):
+    with pytest.raises(InputError, match="must be the only target"):
         read(tmp_path, CLEAN.replace(",a,-2", ",c,-2"), ["y", "kind"], ())
     with pytest.raises(InputError, match="Cross-entropy needs one target"):
         read(tmp_path, CLEAN, ["y", "length"], as_classes=True)
