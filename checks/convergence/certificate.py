@@ -38,7 +38,8 @@ VISITS = {
 class Certificate:
     """The claim that training from `weights`, with η_m from `schedule` for m ≥ `cycle`, stays in a ball.
 
-    The ball is {centre + shape · y : ‖y‖ ≤ scale}. No bound is part of a certificate.
+    The ball is {centre + shape · y : ‖y‖ ≤ scale}. No bound is stored: `check` derives them all. The
+    certificate *closes* if every inequality of the proof then holds.
     """
 
     network: PaperNetwork
@@ -55,7 +56,7 @@ class Certificate:
         return bool(np.linalg.norm(np.linalg.solve(self.shape, weights - self.centre)) <= self.scale)
 
     def to_data(self) -> dict[str, Any]:
-        """`sha256` shows an edit that the proof would survive, and that makes it one about another run."""
+        """The certificate as JSON data. The checksum shows an edit that makes it a proof of another run."""
         network = self.network
         data = plain(
             {
@@ -82,14 +83,14 @@ class Certificate:
 
 
 def digest(data: dict[str, Any]) -> str:
-    """Tools that rewrite JSON may reorder keys, or turn 1.0 into 1 and −0.0 into 0, and change nothing."""
+    """A checksum that survives tools which reorder JSON's keys, or turn 1.0 into 1 and −0.0 into 0."""
     content = {key: value for key, value in data.items() if key != "sha256"}
     as_floats = json.loads(json.dumps(content), parse_int=float, parse_float=lambda text: float(text) + 0.0)
     return hashlib.sha256(json.dumps(as_floats, sort_keys=True).encode()).hexdigest()
 
 
 def obstacle(network: PaperNetwork, method: str, schedule: Formula | None) -> str | None:
-    """Why no ball can serve, whatever the weights. A schedule that is yet to be chosen is None."""
+    """Why no certificate is possible, whatever the weights, or None. `schedule` is None if not yet chosen."""
     if method not in VISITS:
         return "A cycle drawn with replacement (OGM-CS) need not descend, so no certificate covers it."
     if schedule is not None and (premise := schedule_premise(schedule)).verdict != Verdict.PROVED:
@@ -98,13 +99,14 @@ def obstacle(network: PaperNetwork, method: str, schedule: Formula | None) -> st
     if P > MOST_WEIGHTS or J * P**2 > MOST_ENTRIES or J * (network.hidden + 1) > MOST_ACTIVATIONS:
         return (
             f"{P:,} weights on {counted(J, 'sample')} are too many to certify: the limits are "
-            f"P ≤ {MOST_WEIGHTS}, J P² ≤ {MOST_ENTRIES:,} and J (n + 1) ≤ {MOST_ACTIVATIONS:,}."
+            f"P ≤ {MOST_WEIGHTS}, J P² ≤ {MOST_ENTRIES:,} and J (n + 1) ≤ {MOST_ACTIVATIONS:,}, for P "
+            "weights, J samples and n hidden units."
         )
     return None
 
 
 def check(certificate: Certificate, subject: str) -> list[Finding]:
-    """Derive every bound afresh."""
+    """The findings that a certificate supports, with every bound derived afresh."""
     network, method = certificate.network, certificate.method
     if reason := obstacle(network, method, certificate.schedule):
         return [not_closed(subject, reason)]
@@ -119,9 +121,15 @@ def conclude(certificate: Certificate, ball: Ball, subject: str) -> list[Finding
     conditions = ball.conditions(certificate.weights, rate)
     evidence = {"cycle": certificate.cycle, "schedule": str(certificate.schedule), **figures(ball, rate)}
     if not ball.smooth:
-        return [not_closed(subject, "g or f is not smooth on the ball, so the certificate does not close.")]
+        return [
+            not_closed(
+                subject, "g or f is not smooth on the certificate's ball, so convergence is not proved."
+            )
+        ]
     if failed := [condition for condition in conditions if not condition.holds]:
-        summary = f"The certificate does not close: it needs {' and '.join(c.formula for c in failed)}."
+        summary = (
+            f"Convergence is not proved: the certificate needs {' and '.join(c.formula for c in failed)}."
+        )
         return [not_closed(subject, summary, evidence, [inequalities(conditions)])]
 
     mu, radius, bound = (evidence[key] for key in ("mu", "radius", "weight_bound"))
@@ -133,7 +141,9 @@ def conclude(certificate: Certificate, ball: Ball, subject: str) -> list[Finding
     )
     evidence["certificate"] = certificate.to_data()
     bounded = f"{onwards}, the certificate keeps ‖w‖ ≤ {bound:g} at every step."
-    isolated = f"On the certificate's ball the Hessian is at least {mu:g}, so it holds one stationary point."
+    isolated = (
+        f"On the certificate's ball the Hessian is at least {mu:g}, so the ball holds one stationary point."
+    )
     size = certificate.network.size
     return [
         Finding("convergence", subject, Verdict.PROVED, summary, evidence, [inequalities(conditions)], True),
@@ -153,12 +163,12 @@ def not_closed(
 
 
 def largest_rate(schedule: Formula, first: int) -> float:
-    """η̄, or infinity where it has no known bound."""
+    """η̄, the largest rate from cycle `first` on, or infinity where it has no known bound."""
     return float_above(sup_rate(schedule, first))
 
 
 def figures(ball: Ball, rate: float) -> dict[str, float]:
-    """Each is rounded in the direction that keeps it true."""
+    """The figures that a report quotes, each rounded in the direction that keeps it true."""
     return {
         "radius": _rounded(ball.euclidean_radius.upper(), ROUND_CEILING),
         "weight_bound": _rounded(
@@ -177,6 +187,6 @@ def inequalities(conditions: Sequence[Condition]) -> Table:
 
 
 def _rounded(value: Any, rounding: str) -> float:
-    """Three digits. The step outwards first covers the conversions to and from a float."""
+    """Round to three digits. A small step outwards first covers the conversions to and from a float."""
     outwards = 1e-12 * abs(float(value)) * (1 if rounding == ROUND_CEILING else -1)
     return float(Context(3, rounding).plus(Decimal(float(value) + outwards)))

@@ -1,4 +1,4 @@
-"""Training on until a certificate closes, or plainly cannot."""
+"""`--certify`: train on until convergence is proved, or until it is plain that it will not be."""
 
 import math
 import time
@@ -31,17 +31,17 @@ from backproof.theory.formulas.formula import Formula
 from backproof.theory.paper_network import PaperNetwork
 
 SECONDS = 60.0
-_PATIENCE = 1 / 6  # of the budget, spent even when no minimum seems within reach
+_PATIENCE = 1 / 6  # the share of the time that is spent even when no minimum seems within reach
 _FEWEST_CYCLES = 64
 _STEPS_BETWEEN_CLOCKS = 1 << 18
 _DESCENT_STEPS = 300
-_LINGER = 50  # e-foldings, in which any run that can leave a saddle has left it
+_LINGER = 50  # in units of `Curvature.longest_time`; a run that can leave a saddle has left it by then
 
 
 def certify(
     case: Case, weights: Array, subject: str, *, own_schedule: bool, seconds: float = SECONDS
 ) -> list[Finding]:
-    """Train on from the weights after `case.cycles` cycles. The user's `own_schedule` is kept."""
+    """Train on from `weights`, where the case's run ended. With `own_schedule`, keep the case's schedule."""
     if not case.is_papers:
         covered = "one hidden layer, one output and the squared error, with no mini-batches and no momentum"
         return [not_closed(subject, f"A certificate covers only the papers' runs: {covered}.")]
@@ -57,10 +57,12 @@ def certify(
 
 
 class _Pursuit:
-    """Each stage looks ahead for the minimum, tries the proof, and trains for about half an e-folding.
+    """The search for a certificate, in stages.
 
-    Unless the schedule is the user's, a stage has a constant rate, and the certificate's schedule, c/(m + 1),
-    takes over after the last. Finitely many stages leave (A2) as it is. The clock decides only when to stop.
+    A stage looks ahead for the minimum, tries the proof, and trains until the distance to the minimum should
+    have shrunk by about √e. Unless the schedule is the user's, a stage has a constant rate, and the
+    certificate's schedule, c/(m + 1), takes over after the last. Finitely many stages leave (A2) as it is.
+    The clock decides only when to stop.
     """
 
     def __init__(
@@ -73,8 +75,8 @@ class _Pursuit:
         self.began, self.training_seconds = time.monotonic(), 0.0
         self.ceiling = float(case.rates_from(0, min(max(case.cycles, 1), 1000)).max())
         self.target: Target | None = None
-        self.rest: Curvature | None = None  # a stationary point by the run that is no strict minimum
-        self.lingered = 0.0
+        self.rest: Curvature | None = None  # a saddle or flat point beside the run
+        self.lingered = 0.0  # Σ η over the cycles spent beside `rest`
         self.stages: list[tuple[int, float]] = []
         self.trail: list[tuple[int, Array]] = []
 
@@ -131,25 +133,25 @@ class _Pursuit:
     def _hopeless(self, here: Curvature, rate: float) -> str | None:
         """Why to stop now, if there is a reason."""
         if self.rest and self.lingered >= _LINGER * self.rest.longest_time:
-            return f"The run has come to rest at a {self.rest.kind}, where no ball is strongly convex"
-        spent, in_time = time.monotonic() - self.began, f"close in {self.seconds:g} s"
+            return f"The run has come to rest at a {self.rest.kind}, and the proof needs a strict minimum"
+        spent, in_time = time.monotonic() - self.began, f"in {self.seconds:g} s"
         if spent >= self.seconds:
-            return f"The certificate did not {in_time}"
+            return f"Convergence was not proved {in_time}"
         if not self.training_seconds or spent < _PATIENCE * self.seconds:
             return None
         if self.target is None:
             return "The run is not heading for a strict minimum"
-        # Twice what the time allows, so that the doubt goes to the run.
+        # Twice the cycles that the time left allows, to give the run the benefit of the doubt.
         cycles_left = 2 * (self.seconds - spent) * (self.cycle - self.case.cycles) / self.training_seconds
         foldings = 1.0
         if self.target.is_near(here):
             if not (balls := self.target.balls):
-                return "No ball about the minimum is proved strongly convex, as happens at a kink of g or f"
+                return "E is not proved strongly convex near the minimum, as happens at a kink of g or f"
             if self.own and self.own(self.cycle + cycles_left) > max(map(Ball.closing_rate, balls)):
-                return f"The schedule falls too slowly to {in_time}"
+                return f"The schedule falls too slowly for a proof {in_time}"
             foldings = math.log(max(self.target.distance(self.weights) / float(balls[0].radius), 1))
         slow = cycles_left * rate * self.target.slowest < foldings
-        return f"The run nears its minimum too slowly to {in_time}" if slow else None
+        return f"The run nears its minimum too slowly for a proof {in_time}" if slow else None
 
     def _train(self, rate: float) -> None:
         case = replace(self.case, given_rates=None, batching=replace(self.case.batching, given=None))
@@ -169,7 +171,7 @@ class _Pursuit:
             self.advance(time.monotonic() - now)
 
     def _give_up(self, reason: str, rate: float, subject: str) -> Finding:
-        """Say how far it got."""
+        """An `undecided` finding that says why the search stopped, and how near it came."""
         evidence: dict[str, Any] = {"cycle": self.cycle, "rate": rate}
         if self.rest or not (self.target and self.target.balls):
             summary = f"{reason} (cycle {self.cycle:,}). Fewer units or a larger penalty may help."
@@ -181,14 +183,14 @@ class _Pursuit:
         }
         summary = (
             "{reason}: at cycle {cycle:,} the weights are {distance:.2g} from the minimum, at the rate "
-            "{rate:g}. It would close in a ball of radius {radius:g}, where μ = {mu:g}, at rates up to "
+            "{rate:g}. The proof would hold in a ball of radius {radius:g}, where μ = {mu:g}, at rates up to "
             "{closing_rate:g}."
         ).format(reason=reason, **evidence)
         table = inequalities(ball.conditions(self.weights, rate))
         return self._with_history(not_closed(subject, summary, evidence, [table]), ball)
 
     def _with_history(self, finding: Finding, ball: Ball | None) -> Finding:
-        """`stages` are the constant rates, each with its first cycle, that led from the run to this point."""
+        """The finding, with a plot of the search and its `stages`: each constant rate and its first cycle."""
         evidence = {**finding.evidence, "stages": self.stages} if self.stages else finding.evidence
         if ball is None or self.target is None or len(self.trail) < 2:
             return replace(finding, evidence=evidence)

@@ -52,7 +52,7 @@ class Curvature:
 
     @property
     def kind(self) -> str:
-        """What a stationary point with this Hessian is."""
+        """What kind of stationary point has this Hessian."""
         return (
             "saddle" if self.values[0] < -self.floor else "strict minimum" if self.regular else "flat point"
         )

@@ -1,4 +1,4 @@
-"""What a finite run shows of strong convergence: the Cauchy tail of its weights, and (A4) where it ends."""
+"""What a finite run shows of strong convergence: whether its weights settle, and (A4) where it ends."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -18,13 +18,17 @@ Checkpoints = Sequence[tuple[int, Array]]
 
 MOST_WEIGHTS = 400
 MOST_PRODUCTS = 10**9  # J P², the cost of a Hessian
-# Weights that drift like log m move equally far in each doubling of the run, so a tail must do better.
+# A doubling is the part of a run from cycle m to cycle 2m. Weights that drift for ever like log m move
+# equally far in each, so to count as settling, each move must be at most this share of the one before.
 _SHRINK = 0.8
 _DOUBLINGS = 3
 
 
 def strong_convergence(case: Case, checkpoints: Checkpoints, subject: str) -> list[Finding]:
-    """`checkpoints` are (cycle, weights) along the run, ending at its end. A run refutes neither claim."""
+    """The findings on (A4) and `convergence`, which no finite run refutes.
+
+    `checkpoints` are (cycle, weights) along the run, and the last is its end.
+    """
     if not np.isfinite(checkpoints[-1][1]).all():
         summary = "The run ended at weights that are not finite."
         return [Finding(claim, subject, Verdict.SKIPPED, summary) for claim in ("A4", "convergence")]
@@ -42,7 +46,7 @@ def isolation(network: PaperNetwork, weights: Array, subject: str) -> Finding:
     if size > MOST_WEIGHTS or network.samples * size**2 > MOST_PRODUCTS:
         summary = (
             f"The Hessian of {size:,} weights on {counted(network.samples, 'sample')} was not computed: "
-            f"the limits are P ≤ {MOST_WEIGHTS} and J P² ≤ {MOST_PRODUCTS:.0e}."
+            f"the limits are P ≤ {MOST_WEIGHTS} and J P² ≤ {MOST_PRODUCTS:.0e}, for P weights and J samples."
         )
         return Finding("A4", subject, Verdict.UNDECIDED, summary, {"weights": size})
     if (end := Curvature.of(network, weights)) is None:
@@ -91,20 +95,24 @@ def cauchy_tail(case: Case, checkpoints: Checkpoints, subject: str) -> Finding:
         summary = "The run is too short to show whether the weights settle."
         return Finding("convergence", subject, Verdict.UNDECIDED, summary, evidence)
     rounding = np.finfo(float).eps * np.linalg.norm(path[-1]) * case.objective.samples
-    # Where the rates of a doubling sum to less than those before, the move must shrink by as much more.
+    # If the rates of a doubling sum to less than those of the one before, the move must shrink by that ratio
+    # too.
     ends = (cycles[-1] / 2.0 ** np.arange(_DOUBLINGS, -1, -1)).astype(int)
     rates = [(b - a) * case.rates_from((a + b) // 2, 1)[0] for a, b in pairwise(ends)]
     shrinks = all(
         moves[i + 1] <= _SHRINK * moves[i] * min(rates[i + 1] / (rates[i] or 1), 1) + rounding
         for i in range(_DOUBLINGS - 1)
     )
-    figures = f"they moved by {', '.join(f'{move:.2g}' for move in moves)} in the run's last three doublings"
+    sizes = ", ".join(f"{move:.2g}" for move in moves)
+    figures = f"they moved by {sizes} in the run's second eighth, second quarter and second half"
     verdict = Verdict.UNDECIDED
     layers = case.objective.blocks(np.abs(path - case.start).max(axis=0))
     if not all(layer.max() > rounding for layer in layers):
-        summary = "The weights of a whole layer never moved, so their rest shows nothing about convergence."
+        summary = "The weights of a whole layer never moved, so the run shows nothing about convergence."
     elif not shrinks:
         summary = f"The weights have not settled in {counted(int(cycles[-1]), 'cycle')}: {figures}."
+        if all(later <= _SHRINK * earlier for earlier, later in pairwise(moves)):
+            summary += " The falling rate alone may explain that slowing."
     elif not last < first / 10:
         summary = f"The weights slow down, but ‖∇E‖ is still {last:.2g}: {figures}."
     else:
@@ -124,7 +132,7 @@ def cauchy_tail(case: Case, checkpoints: Checkpoints, subject: str) -> Finding:
 
 
 def _moves(cycles: Array, path: Array) -> list[float]:
-    """The diameter of the path, seen from its last point, in each of the last doublings of the run."""
+    """For each of the run's last doublings, the farthest that the weights were from where it ended."""
     moves: list[float] = []
     stop = len(cycles) - 1
     for _ in range(_DOUBLINGS):

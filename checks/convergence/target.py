@@ -11,13 +11,14 @@ from backproof.theory.certificate.centre import Centre
 from backproof.theory.formulas.arithmetic import Arithmetic, Array
 from backproof.theory.paper_network import PaperNetwork
 
-_LADDER = 0.75 ** np.arange(1, 7)
+# The radii to try, as shares of an estimate of the largest on which E is convex.
+_SHARES = 0.75 ** np.arange(1, 7)
 _LARGEST_SCALE = 10.0
 _RETREATS = 16
 
 
 class Target:
-    """Everything but `balls` is an estimate in floats, which only steers the run."""
+    """A strict minimum. Only `balls` is proved: the rest are estimates in floats, which steer the search."""
 
     def __init__(self, network: PaperNetwork, method: str, point: Curvature, numbers: Arithmetic) -> None:
         self.network, self.method, self.point, self._numbers = network, method, point, numbers
@@ -26,7 +27,7 @@ class Target:
         self.slowest = float(point.values[0])
 
     def distance(self, weights: Array) -> float:
-        """In the norm of H^½, which is that of the balls."""
+        """The distance from the minimum, in the norm of H^½ in which the balls' radii are measured."""
         return float(
             np.linalg.norm((weights - self.centre) @ self.point.vectors * np.sqrt(self.point.values))
         )
@@ -42,7 +43,8 @@ class Target:
     def quiet_rate(self, excess: float) -> float:
         """The rate at which the run would hover at a quarter of this excess of E, so that it falls fastest.
 
-        The mean of b holds a run η H⁻¹ b away, and the part of b that varies with the order adds noise.
+        A cycle differs from a full gradient step by η² b, where b = Σ H_k T_{k−1} as in docs/certificate.md.
+        The mean of b holds a run η H⁻¹ b from the minimum, and the part that varies with the order is noise.
         """
         bias, noise = self._disturbance
         with np.errstate(divide="ignore"):
@@ -50,14 +52,14 @@ class Target:
 
     @cached_property
     def balls(self) -> list[Ball]:
-        """Some on which E is proved strongly convex, largest first. A smaller one may allow a larger rate."""
+        """Balls where E is proved strongly convex, largest first. A smaller one may allow a larger rate."""
         centre = Centre(self.network, self.centre, self.shape, VISITS[self.method], self._numbers)
         scale = 1 / max(float(centre.scaled_third), 1 / _LARGEST_SCALE)
         for _ in range(_RETREATS):
-            if Ball(centre, scale * _LADDER[2]).convexity.holds:
-                balls = [Ball(centre, float(f"{scale * rung:.3g}")) for rung in _LADDER]
+            if Ball(centre, scale * _SHARES[2]).convexity.holds:
+                balls = [Ball(centre, float(f"{scale * share:.3g}")) for share in _SHARES]
                 return [ball for ball in balls if ball.convexity.holds]
-            scale *= _LADDER[2]
+            scale *= _SHARES[2]
         return []
 
     @cached_property

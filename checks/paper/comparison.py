@@ -31,7 +31,7 @@ class Median(NamedTuple):
 
 
 def median_interval(values: Array) -> Median:
-    """Along the first axis, with a 95% interval from the order statistics, which assumes no distribution."""
+    """The median along the first axis, with a 95% interval from order statistics, for any distribution."""
     count, ordered = len(values), np.sort(values, axis=0)
     tails = accumulate(comb(count, k) / 2**count for k in range(count))
     outside = sum(tail <= (1 - _CONFIDENCE) / 2 for tail in tails)
@@ -68,7 +68,7 @@ def compare_methods(
     )
     summary = (
         f"After {cycles:,} cycles, shuffling leaves ‖∇E‖ at {ratio} times that of a fixed order, "
-        f"as the median of {seeds} seeds with its 95% interval. Here it {reading}."
+        f"as the median of {seeds} seeds with its 95% interval. Here shuffling {reading}."
     )
     table = Table(
         f"Four methods on {subject}",

@@ -1,4 +1,4 @@
-"""Findings for the two kinds of thing that the tour shows: properties, and counterexamples."""
+"""Findings for the two kinds of evidence in `backproof paper`: tested properties, and counterexamples."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -22,7 +22,7 @@ def counterexample(
     evidence: Mapping[str, Any] | None = None,
     exhibits: Sequence[Exhibit] = (),
 ) -> Finding:
-    """An expected refutation. Unless exact or ball arithmetic has `confirmed` it, the tour fails."""
+    """An expected refutation. Unless exact or ball arithmetic has `confirmed` it, the job fails."""
     verdict = Verdict.REFUTED if confirmed else Verdict.UNDECIDED
     summary = summary if confirmed else f"This was not confirmed: {summary}"
     return Finding(claim, subject, verdict, summary, evidence or {}, exhibits, expected=Verdict.REFUTED)

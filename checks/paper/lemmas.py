@@ -51,7 +51,7 @@ class Walk(NamedTuple):
         return [arb(m + 1) ** -self.power for m in range(len(self.moves))]
 
     def terms(self) -> list[arb]:
-        """Reflected at 0, which lengthens no step."""
+        """The sequence. It is reflected at 0 to stay non-negative, which lengthens no step."""
         terms = [arb(self.start)]
         for move, rate in zip(self.moves, self.rates(), strict=True):
             terms.append(abs(terms[-1] + rate * self.speed * move))
@@ -77,7 +77,7 @@ def tangents() -> st.SearchStrategy[Tangent]:
 
 
 def walks() -> st.SearchStrategy[Walk]:
-    """Runs of one move, so that the steepest descents and the longest strides both occur."""
+    """Sequences that repeat each move several times, so that long steady falls and rises both occur."""
     run = st.builds(lambda move, length: [move] * length, _multiples(-0.25, -4, 4), st.integers(1, 12))
     moves = st.lists(run, min_size=1, max_size=6).map(lambda runs: [move for run in runs for move in run])
     return st.builds(

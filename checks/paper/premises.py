@@ -44,7 +44,7 @@ def no_constant(q: Any, towards: Any, subject: str) -> Finding:
 
 
 def no_decay(rate: Any, places: Any, subject: str) -> Finding:
-    """a is 1 at `places`, which is m for everywhere or an expression in k, and 0 elsewhere."""
+    """Lemma 4.2 on a sequence that is 1 at `places` (m, or an expression in k) and 0 elsewhere."""
     (index,) = places.free_symbols
     cost = summation(rate.subs(m, places), (index, 1, oo))
     premises = {

@@ -20,7 +20,7 @@ def network(
     biases: bool = False,
     penalty: float = 0.0,
 ) -> Objective:
-    """One with a linear output."""
+    """The error of a network with one hidden layer and a linear output, on these data."""
     x = np.array(inputs, float)
     activations = Formula.activation(g), Formula.activation("identity")
     return Objective(

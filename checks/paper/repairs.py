@@ -26,7 +26,10 @@ _DIGITS = 40
 
 
 def limit_outside_omega(cycles: int = 2000) -> Finding:
-    """With E = ½ (1 − uv)² and u = v, a cycle multiplies 1 − u by 1 − η u (1 + u), which is in [½, 1)."""
+    """A run that stays in Ω, and whose limit lies outside it.
+
+    With E = ½ (1 − uv)² and u = v, a cycle multiplies 1 − u by 1 − η u (1 + u), which is in [½, 1).
+    """
     schedule = Formula.schedule("1/(4*(m + 1))")
     u, v, rate = sympy.symbols("u v eta", positive=True)
     slope = ((1 - u * v) ** 2 / 2).diff(u)
@@ -52,7 +55,7 @@ def limit_outside_omega(cycles: int = 2000) -> Finding:
 
 
 def printed_c6(rate: float = 1e-7) -> Finding:
-    """One cycle. The lemma allows later rates so small that they leave C2 as it is."""
+    """A cycle that exceeds the printed C6. One is enough: later rates may be too small to change C2."""
     objective = network([[10]] * 10, [-10] * 10, g="sigmoid")
     with arb_numbers(_DIGITS) as numbers:
         backprop, start = Backprop(objective, numbers), numbers.array([0.002, 0.0])
@@ -79,7 +82,7 @@ def printed_c6(rate: float = 1e-7) -> Finding:
 
 
 def split_unit(case: Case) -> Finding:
-    """A certificate proves that the case's network has a stationary point, whose first unit is then split."""
+    """A line of stationary points, which breaks (A4): a certified minimum, with one unit split in two."""
     subject, objective = "a unit split in two", case.objective
     proof = certify(case, train(case, case.start, 0, case.cycles), subject, own_schedule=False)[0]
     if not proof.holds:
@@ -104,7 +107,7 @@ def split_unit(case: Case) -> Finding:
     table = Table("A line of stationary points", caption, ("u_1", "u_2", "E", "‖∇E‖"), rows)
     nonzero = abs(outputs[0]) > proof.evidence["radius"]
     summary = (
-        f"The certified minimum has u = {outputs[0]:.3g}. Sharing it between two copies of the unit, in any "
+        f"The certified minimum has u = {outputs[0]:.3g}. Sharing u between two copies of the unit, in any "
         "proportion, gives a stationary point of the wider network, so their values of u_1 fill the axis."
     )
     confirmed = identical and nonzero and not objective.penalty

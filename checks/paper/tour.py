@@ -32,7 +32,7 @@ _ON_TEACHER = "0.05/(1 + m/100)**0.75"
 
 
 class Tour:
-    """`inputs` and `targets` are the iris data, scaled. Each stop yields its findings."""
+    """The checks of `backproof paper`, a method for each part. It is given the scaled iris data."""
 
     def __init__(self, inputs: Array, targets: Array) -> None:
         self.iris = network(inputs, targets, 2, biases=True)
@@ -90,7 +90,7 @@ class Tour:
         case = from_small_weights(replace(self.iris, penalty=0.01), _ON_IRIS, _CYCLES)
         end = train(case, case.start, 0, case.cycles)
         for finding in certify(case, end, "iris with a penalty, certified", own_schedule=False):
-            # The data and the matrix of the ball are for `verify --certify` to store.
+            # The certificate itself is large, and only `verify --certify` stores it.
             yield replace(finding, evidence={k: v for k, v in finding.evidence.items() if k != "certificate"})
 
     def batch_training(self) -> Iterator[Finding]:

@@ -8,11 +8,11 @@ from flint import arb, ctx
 
 
 class Unresolved(BaseException):
-    """The balls are too wide for a comparison. It is no `Exception`, so that it passes a user's handlers."""
+    """The balls are too wide to decide a comparison. Not an `Exception`, so a user's `except` misses it."""
 
 
 def sign(x: arb) -> int:
-    """A narrow ball around 0 counts as 0, as equal numbers that were computed apart give one."""
+    """−1, 0 or 1. A narrow ball around 0 counts as 0, so that one number computed two ways is equal."""
     if x > 0 or x < 0:
         return 1 if x > 0 else -1
     if x.is_finite() and x.rad() < arb(2) ** (-ctx.prec // 3):
@@ -21,7 +21,7 @@ def sign(x: arb) -> int:
 
 
 def power(base: arb, exponent: arb) -> arb:
-    """Arb's own is NaN for a ball that holds 0, such as the square of the norm of a vector that is 0."""
+    """base ** exponent. Arb's own power is NaN for a ball that holds 0, such as a zero vector's norm."""
     if exponent == 2:
         return base * base
     if base.is_finite() and exponent > 0 and not (base > 0 or base < 0):

@@ -16,12 +16,12 @@ from backproof.theory.lemmas.sides import Sides
 
 # Python keeps only the last link of `a <= b <= c` and of `p and q`. A running lemma collects the others here.
 EARLIER_LINKS: ContextVar[list[Sides]] = ContextVar("earlier links")
-# In floats, which only screen, numbers this close count as equal.
+# In floats, numbers this close (relative to their size) count as equal. Only Arb can refute a lemma.
 _EQUAL = 1e-12
 
 
 class Comparison:
-    """All of its `parts` hold. NumPy takes it as an array of booleans."""
+    """The statement that all of `parts` hold. NumPy sees it as an array of booleans."""
 
     def __init__(self, *parts: Sides) -> None:
         self.parts = parts
@@ -68,7 +68,7 @@ class Comparison:
         return self
 
     def __getattr__(self, name: str) -> Any:
-        """Such as `any` and `sum`, which are those of the booleans."""
+        """Other attributes, such as `any` and `sum`, are those of the array of booleans."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(np.asarray(self), name)
@@ -90,9 +90,10 @@ def _holds(part: Sides) -> Any:
 
 @lru_cache(maxsize=1024)
 def _is_link(code: CodeType, offset: int) -> bool:
-    """Whether the instruction that asks for a truth value is that of a chain or an `and` that gives a value.
+    """Whether the bytecode at `offset` tests an early link of `a <= b <= c` or `p and q`, used as a value.
 
-    Python 3.11 has one instruction for that. Later versions copy the value, and jump if the copy is false.
+    An `if` does not count. Python 3.11 has one instruction for such a test. Later versions copy the value,
+    and jump if the copy is false.
     """
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     at = max(i for i, step in enumerate(steps) if step.offset <= offset)

@@ -48,12 +48,12 @@ class Floats:
         return self.numbers.array(values)[()]
 
     def rounded(self, values: Any) -> Array:
-        """Numbers as floats, for code that can take nothing else."""
+        """Round to floats, for a function that Arb lacks, and record that the result is inexact."""
         self.inexact = True
         return self.nudged(values)
 
     def nudged(self, values: Any) -> Array:
-        """Each has a nudge of its own, as two numbers that differ may have rounded to one float."""
+        """The values, each nudged independently, as two different numbers may round to one float."""
         values = np.asarray(values, float)
         return _nudged(values, self._random.uniform(-1, 1, values.shape)) if self._random else values
 
@@ -76,7 +76,7 @@ def computing_in(numbers: Arithmetic, salt: int = 0) -> Iterator[Floats]:
 
 
 def _nudged(values: Array, shares: Array) -> Array:
-    """Each by between a half and the whole of the nudge, up or down as its share in [−1, 1] says."""
+    """Move each value by ½ to 1 `_NUDGE` of its size. Its share, in [−1, 1], says how far and which way."""
     return np.asarray(values * (1 + (shares + np.sign(shares)) * (_NUDGE / 2)))
 
 

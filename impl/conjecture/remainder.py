@@ -13,7 +13,7 @@ from backproof.theory.lemmas.sides import Sides
 class Estimate:
     """`known` + O(`remainder`)."""
 
-    # NumPy's arrays and numbers then leave every operation with an estimate to the estimate.
+    # This makes NumPy hand `array + estimate` and the like to the methods below.
     __array_ufunc__ = None
     __hash__ = None  # type: ignore[assignment]
 

@@ -38,7 +38,7 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]
 class Value:
     """A number. `data` is a float or a ball, or in a `Vector` an array of them."""
 
-    # Comparisons are not booleans, so it cannot be a key.
+    # `==` gives a `Comparison` and not a bool, so a value cannot be a dict key.
     __hash__ = None  # type: ignore[assignment]
     dtype = np.dtype(object)
 
@@ -171,12 +171,12 @@ def bare(value: Any) -> Any:
 
 
 def held(tree: Any) -> Any:
-    """A copy of some dicts, lists and tuples, with their floats and arrays of numbers as `Value`s."""
+    """A copy of nested dicts, lists and tuples, with each float and each array of numbers as a `Value`."""
     return _mapped(lambda leaf: wrapped(np.array(bare(leaf))), tree, _is_real)
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    """The Euclidean norm, or another as in `np.linalg.norm`. That of a number is its size."""
+    """The Euclidean norm, or another as in `np.linalg.norm`. The norm of a number is its absolute value."""
     if getattr(x, "__array_ufunc__", True) is None:
         return x.mapped(partial(norm, ord=ord, axis=axis, keepdims=keepdims))
     data = np.atleast_1d(bare(x))
@@ -196,7 +196,7 @@ def _apply(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
 
 
 def _through_numpy(function: Callable[..., Any], args: Any, options: Mapping[str, Any]) -> Any:
-    """NumPy's own code runs on arrays of `Value`s. What it can do only in floats, it does in floats."""
+    """Run a NumPy function on arrays of `Value`s, to keep Arb's precision. If it refuses them, use floats."""
     floats = current()
     if floats.precise:
         try:
@@ -215,7 +215,7 @@ def _is_real(leaf: Any) -> bool:
 def _mapped(
     function: Callable[[Any], Any], tree: Any, wanted: Callable[[Any], bool] = lambda x: isinstance(x, Value)
 ) -> Any:
-    """The same dicts, lists and tuples, with the function of each leaf that is wanted."""
+    """A copy of nested dicts, lists and tuples, with `function` applied to each leaf that is `wanted`."""
     if isinstance(tree, dict):
         return {key: _mapped(function, item, wanted) for key, item in tree.items()}
     if isinstance(tree, list | tuple):

@@ -41,7 +41,15 @@ def test_a_continuum_of_stationary_points_shows_in_the_rank(problem, start, rank
 def test_weights_that_drift_like_log_m_have_not_settled():
     case, checkpoints = run(teacher(3, 1))
     drifting = [(cycle, checkpoints[-1][1] + 1e-3 * np.log((cycle + 1) / 2049)) for cycle, _ in checkpoints]
-    assert "not settled" in strong_convergence(case, drifting, "run")[1].summary
+    summary = strong_convergence(case, drifting, "run")[1].summary
+    assert "not settled" in summary
+    assert "falling rate" not in summary
+
+
+def test_moves_that_shrink_no_faster_than_the_rate_are_put_down_to_it():
+    case, checkpoints = run(teacher(3, 1), "0.01/(m + 1)**2")
+    slowing = [(cycle, checkpoints[-1][1] + (cycle + 1) ** -0.5) for cycle, _ in checkpoints]
+    assert "falling rate alone" in strong_convergence(case, slowing, "run")[1].summary
 
 
 def test_nor_have_weights_that_a_dying_rate_freezes():

@@ -162,7 +162,7 @@ def test_constructors_and_methods(text, meant):
         ("~t", "negates a comparison"),
         ("F.elu(*args)", "write out"),
         ("SwiGLU", "two inputs"),
-        ("optax.constant_schedule(1)", "no activation"),
+        ("optax.constant_schedule(1)", "not an activation"),
     ],
 )
 def test_what_cannot_be_read_surely_is_refused(text, message):
@@ -191,7 +191,7 @@ def test_schedules_as_they_are_typed(text, meant):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("tanh", "no schedule's name"),
+        ("tanh", "not the name of a schedule"),
         ("plateau", "not known"),
         ("0.1*0.95**e", "no variable"),
         ("lr/10", "--param lr"),

@@ -17,7 +17,10 @@ _MOST_ATOMS, _MOST_TERMS, _HIGHEST_DEGREE, _HIGHEST_ROOT = 40, 3000, 256, 12
 
 
 class Algebra:
-    """`atoms` are the subterms that are not arithmetic. Roots bring relations, which hold between them."""
+    """Exact arithmetic in which each subterm that is not + − × ÷, such as exp(t), is a variable: an *atom*.
+
+    An atom that is a root brings a *relation*, a polynomial that is known to be 0, such as (√t)² − t.
+    """
 
     def __init__(self) -> None:
         self.atoms: list[Expr] = []
@@ -45,7 +48,7 @@ class Algebra:
         return top / common, bottom / common
 
     def _related(self, ratio: Ratio) -> Ratio:
-        """The remainder by each relation, which has the same value."""
+        """The ratio reduced modulo each relation, which leaves its value unchanged."""
         top, bottom = ratio
         for relation in reversed(self._relations):
             top, bottom = top % relation, bottom % relation
@@ -89,7 +92,7 @@ class Algebra:
         return self._by_form[form]
 
     def _special(self, node: Expr, args: tuple[Ratio, ...]) -> Ratio | None:
-        """A function whose value is rational, now that its argument has been simplified."""
+        """The value of a function, if that is rational now that its argument is simplified; else None."""
         if args and all(part.is_constant() for arg in args for part in arg):
             value = make(node.op, *[self.expression(top) for top, _ in args])
             return self.ratio(value) if value.op == "num" else None

@@ -23,7 +23,7 @@ WAVES = ("sin", "cos", "tan")
 
 
 class Approach(NamedTuple):
-    """t = point + side/x as x → ∞; with no point, t = side·x."""
+    """How t nears a point from one side, t = point + side/x as x → ∞; or with no point, t = side·x."""
 
     point: Expr | None
     side: int
@@ -44,7 +44,10 @@ UPWARD, DOWNWARD = Approach(None, 1), Approach(None, -1)
 
 
 class Leading(NamedTuple):
-    """The function is `scale` times a value in `factor`; that value tends to `exact`, if it is given."""
+    """The leading term of an expansion: the function is `scale` times a value in `factor`.
+
+    That value tends to `exact`, if it is given. `values` holds the values of the function itself.
+    """
 
     scale: Monomial
     factor: Span
@@ -153,7 +156,7 @@ def is_bounded(expr: Expr, approach: Approach) -> Truth:
 
 
 def subsequences(expr: Expr, approach: Approach, slack: Span | None = None) -> Iterator[Expr]:
-    """Expressions that equal this one along some sequence of the approach, on which waves stand still.
+    """Expressions that equal this one along a sequence of points at which its sin, cos and tan are fixed.
 
     A phase that is continuous and unbounded returns to each angle for ever. Waves whose phases have
     rational slopes return together; at whole numbers they do so to within any `slack`, as π is irrational.

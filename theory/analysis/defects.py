@@ -27,7 +27,7 @@ class DefectKind(StrEnum):
     STEEP = "derivative-not-lipschitz"
 
     def breaks(self, order: int) -> bool:
-        """Whether it leaves |g|, |g′| or Lip g′ without a bound, for order 0, 1 or 2."""
+        """Whether this defect leaves |g|, |g′| or Lip g′ without a bound, for order 0, 1 or 2."""
         return order >= min(list(DefectKind).index(self), 2)
 
 
@@ -59,7 +59,7 @@ class Doubt(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    """`joins` are the points that were shown to be sound."""
+    """What examining a formula found. `joins` are the points between pieces at which (A1) was proved."""
 
     pieces: tuple[Piece, ...]
     defects: tuple[Defect, ...]
@@ -80,7 +80,13 @@ def survey(expr: Expr, low: End = None, high: End = None, most: int = 12) -> Sur
         if piece.branch is UNDEFINED and (witness := _undefined_point(expr, piece)):
             defects.append(Defect(DefectKind.UNDEFINED, witness, within=piece))
         elif not _known(piece.branch):
-            doubts.append(Doubt(piece.low, piece.high, "its switching points could not all be found"))
+            doubts.append(
+                Doubt(
+                    piece.low,
+                    piece.high,
+                    "the points at which the formula changes branch could not all be found",
+                )
+            )
     for left, right in pairwise(row):
         assert left.high is not None
         try:
@@ -102,7 +108,7 @@ def _known(branch: Expr | None) -> TypeGuard[Expr]:
 def _undefined_point(expr: Expr, piece: Piece) -> Expr | None:
     try:
         first = sample(piece.low, piece.high)
-        # A negative base has whole powers, so a round number may be no witness.
+        # A negative base is defined at whole exponents, so an irrational point is tried too.
         second = sample(first, piece.high)
         for point in (first, first + (second - first) / PI):
             if value_at(expr, point) is UNDEFINED:
@@ -147,7 +153,7 @@ def _examine(expr: Expr, point: Expr, left: Expr | None, right: Expr | None) -> 
 
 
 def has_curvature(point: Expr, left: Expr, right: Expr) -> Truth:
-    """Whether g″ exists at a sound join of two branches. On each side it is the limit of g″, if any."""
+    """Whether g″ exists where two branches join and (A1) holds: its limits from both sides must agree."""
     first, second = _Flank(left, Approach(point, -1)).limit(2), _Flank(right, Approach(point, 1)).limit(2)
     try:
         return Truth(sign_of(make("sub", first, second)) == 0) if first and second else Truth.UNKNOWN

@@ -46,7 +46,7 @@ class OutOfWork(BaseException):
 
 @contextmanager
 def effort(share: float = 1.0) -> Iterator[None]:
-    """A block at the working precision, with this share of the limit. It cannot outlast an outer block."""
+    """Run a block at the working precision, with this share of the work limit, within any outer limit."""
     outer = _account.limit
     _account.limit = min(outer, _account.spent + share * WORK_LIMIT)
     try:

@@ -125,7 +125,7 @@ def _join_values(expr: Expr, row: list[Piece]) -> list[tuple[Span, Span]]:
 
 
 class _Portion:
-    """The part of a piece that lies in a span. With no branch, switches are left to interval arithmetic."""
+    """The part of a piece that lies in a span. With no known branch, interval arithmetic bounds it."""
 
     def __init__(self, expr: Expr, piece: Piece, span: Span) -> None:
         self.function, self.analytic = piece.branch or expr, piece.branch is not None
@@ -193,7 +193,7 @@ class _SupSearch:
         self._tick = itertools.count()
 
     def keep_to_one_period(self) -> None:
-        """Endless switching cannot be surveyed, but where it repeats, the period nearest 0 holds the sup."""
+        """Narrow the search to one period, if the formula repeats and has too many switches to find."""
         if not survey(self.expr).doubts or not (repeats := repetition(self.expr)):
             return
         span, period = self.span, value_of(repeats.period).hi
@@ -290,7 +290,7 @@ class _SupSearch:
             heapq.heappush(self._cells, _Cell(upper, next(self._tick), cell, part, depth))
 
     def _taylor_bound(self, cell: Span, part: _Portion) -> tuple[arb, arb]:
-        """The greatest size of a parabola about the middle, plus a bound of the terms after it; and that."""
+        """A bound on the cell, from the Taylor parabola about its middle; and the remainder's part in it."""
         k, centre = self.order, cell.middle
         last = SERIES_TERMS - 1 if part.singular else k + 5
         terms = [*part.taylor(centre, last), part.taylor(cell.ball, last + 1)[last]]

@@ -49,7 +49,7 @@ def accurately(constant: Expr) -> Span:
 
 
 def approximately(constant: Expr) -> flint.arb:
-    """For showing, not for proving: a rough value serves where cancellation takes long to remove."""
+    """A constant's value for a message, not for a proof: rough, if removing cancellation takes too long."""
     with effort(0.2):
         with suppress(OutOfWork):
             return accurately(constant).middle
@@ -57,7 +57,7 @@ def approximately(constant: Expr) -> flint.arb:
 
 
 def _by_mean_value(constant: Expr) -> Span:
-    """c(δ) = δ·c′(ξ) for an unknown δ, if c(0) = 0. That keeps c from 0 however small δ is."""
+    """A span for a constant c(δ) with one unknown δ and c(0) = 0, as δ·c′(ξ). A tiny δ keeps its sign."""
     free = [node for node in steps(constant) if node.op == "unknown"]
     if len(free) != 1 or free[0].value[1]:
         return LINE

@@ -198,7 +198,7 @@ class Germs:
         return self.sum([(CONSTANT, levels if level is None else number(int(level)))])
 
     def _factored(self, a: Germ) -> tuple[Monomial, Germ]:
-        """A monomial, and the germ divided by it, which stays away from 0."""
+        """The germ's leading monomial, and the germ divided by it, which must stay away from 0."""
         if not a or not abs(self.factor(a, a[0][0])).lo > 0:
             raise Undecided("the leading term may vanish")
         return a[0][0], [(quotient(monomial, a[0][0]), coefficient) for monomial, coefficient in a]

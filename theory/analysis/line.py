@@ -30,7 +30,7 @@ class LineBound(NamedTuple):
 
 
 class LineBounds(NamedTuple):
-    """For |g|, |g′| and Lip g′, so that the order of derivative is the index."""
+    """The bounds of |g|, |g′| and Lip g′. The index of each is its order of derivative."""
 
     g: LineBound
     dg: LineBound
@@ -89,7 +89,10 @@ def _at_singular_points(found: Survey, order: int) -> list[Truth]:
 
 
 def _upper_bound(formula: Formula, order: int, found: Survey, tails: dict[Approach, Expr]) -> arb:
-    """The tails begin where their bound stops mattering, or stops improving. Bisection covers the rest."""
+    """A bound on all of ℝ: by expansions on the two tails, and by bisection between them.
+
+    The tails are moved outwards until their bound no longer matters, or no longer improves.
+    """
     outer = (
         found.pieces[0].branch and found.pieces[0].high,
         found.pieces[-1].branch and found.pieces[-1].low,

@@ -52,7 +52,7 @@ def product(a: Monomial, b: Monomial) -> Monomial:
 
 
 def power(a: Monomial, exponent: Expr) -> Monomial:
-    """The exponent is not 0."""
+    """The monomial to a power, which must not be 0."""
     return tuple([(base, make("mul", own, exponent)) for base, own in a])
 
 
@@ -83,7 +83,7 @@ def iterated_log(depth: int, start: int) -> arb:
 
 @lru_cache(maxsize=8192)
 def extent(small: Monomial, start: int | None) -> Span:
-    """The values on x ≥ start of a monomial that does not grow. None is a start that is late enough."""
+    """The values on x ≥ start of a monomial that does not grow. With no start, for all large x."""
     if not small or start is None:
         return _EVENTUALLY if small else UNIT
     if all(isinstance(base, int) for base, _ in small):
@@ -105,7 +105,7 @@ def values(monomial: Monomial, start: int | None) -> Span:
 
 
 def _extent_of_powers(small: Monomial, start: int) -> Span:
-    """Its value at the start bounds it, once the derivative of its logarithm is shown to be negative."""
+    """The values of a falling product of powers of x, log x, …: at most its value at the start."""
     exponents = {base: value_of(exponent) for base, exponent in small}
     first = small[0][0]
     slope, weight, value = exponents[first].hi, arb(1), arb(1)
@@ -121,7 +121,7 @@ def _extent_of_powers(small: Monomial, start: int) -> Span:
 
 
 def summable(monomial: Monomial) -> bool:
-    """Bertrand's test: the border is 1/(x · log x · log log x ⋯), with more factors than the monomial has."""
+    """Whether Σ monomial converges, by Bertrand's test: it must fall faster than 1/(x log x log log x ⋯)."""
     return compare(product(monomial, tuple([(k, ONE) for k in range(_depth(monomial) + 2)]))) < 0
 
 
@@ -130,7 +130,7 @@ def _depth(monomial: Monomial) -> int:
 
 
 def describe(monomial: Monomial, variable: str) -> str:
-    """Such as `m^-1 log(m)^-2`."""
+    """The monomial as text, such as `m^-1 log(m)^-2`."""
     factors = []
     for base, exponent in monomial:
         size = f"{float(value_of(exponent).middle):.10g}"

@@ -57,7 +57,7 @@ def _is_whole(exponent: Expr) -> bool:
 
 @lru_cache(maxsize=512)
 def pieces(expr: Expr, low: End = None, high: End = None, most: int = 12) -> tuple[Piece, ...]:
-    """In order. Where there are too many, those nearest to 0 are found: about `most` for each switch."""
+    """The pieces, in order. If there are too many, about `most` for each switch are found, nearest to 0."""
     found: list[Piece] = []
     tick = itertools.count()
     work: list[tuple[float, int, End, End, _Answers]] = [(0.0, 0, low, high, {})]
@@ -87,7 +87,7 @@ def pieces(expr: Expr, low: End = None, high: End = None, most: int = 12) -> tup
 
 
 def _chained(found: list[Piece], low: End) -> tuple[Piece, ...]:
-    """Each piece begins with the very point at which the one before it ends."""
+    """Put the pieces in order. Each begins with the very point at which the one before it ends."""
     by_start = {piece.low: piece for piece in found}
     row = []
     for _ in found:

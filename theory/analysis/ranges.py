@@ -77,7 +77,7 @@ def value_of(constant: Expr) -> Span:
 
 
 def _constants(precision: int) -> dict[Expr, Span | None]:
-    """The values met so far at this precision."""
+    """The cache of constants' values at this precision."""
     if len(_CONSTANTS.setdefault(precision, {})) > 20_000:
         _CONSTANTS[precision] = {}
     return _CONSTANTS[precision]
@@ -133,7 +133,7 @@ def _operation(node: Expr, a: Span, b: Span) -> Span | None:
 
 
 def _short_of_one(a: Expr, b: Expr) -> bool:
-    """Whether one is 1 and the other never reaches ±1, though far out no precision could show it."""
+    """Whether one is 1 and the other, like tanh, never reaches ±1, which far from 0 no ball can show."""
     return (a is ONE and b.op in _INSIDE_UNIT) or (b is ONE and a.op in _INSIDE_UNIT)
 
 

@@ -36,7 +36,7 @@ class Site(NamedTuple):
 
 @lru_cache(maxsize=2048)
 def zeros(function: Expr, low: End, high: End, most: int) -> tuple[Site, ...]:
-    """In order. The function is not identically 0. A search stops at about `most` zeros, the nearest to 0."""
+    """The zeros, in order, of a function that is not identically 0. A search finds the `most` nearest 0."""
     span = None if function.constant else range_of(function, hull(low, high))
     if function.constant or (span and span.nonzero):
         return ()
@@ -61,13 +61,13 @@ def _in_order(points: list[Expr]) -> tuple[Site, ...]:
 
 
 class _ZeroSearch:
-    """Bisection in Arb, from 0 outwards. Expansions clear the two ends, and the sides of a multiple zero."""
+    """Bisection in Arb, from 0 outwards. Expansions rule out zeros at the ends and by a multiple zero."""
 
     def __init__(self, function: Expr, low: End, high: End, most: int) -> None:
         self.function, self.low, self.high, self.most = function, low, high, most
         self.found: list[Expr] = []
         self.gaps: list[tuple[arb, arb]] = []  # what the search could not settle
-        self.cleared: list[tuple[arb, arb]] = []  # around each multiple zero, what holds no other
+        self.cleared: list[tuple[arb, arb]] = []  # an interval about each multiple zero, with no other zero
 
     def run(self) -> tuple[Site, ...]:
         first, last = self._end(self.low, 1), self._end(self.high, -1)
@@ -82,7 +82,7 @@ class _ZeroSearch:
         return self._sites()
 
     def _end(self, end: End, inward: int) -> arb:
-        """Where bisection must begin."""
+        """Where bisection must begin at this end. What it skips goes in `gaps`, if a zero may lie there."""
         span = hull(end, end)
         outer = span.lo if inward > 0 else span.hi
         if end is not None and (value := range_of(self.function, span)) and value.sign:

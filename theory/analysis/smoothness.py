@@ -23,7 +23,7 @@ _JOINED = "wherever it changes branch, the values and slopes agree and the secon
 
 @dataclass(frozen=True)
 class Smoothness:
-    """`why` is the proof, or what was left open. The gravest defect is first."""
+    """Whether (A1) holds. `why` gives the proof, or what was left open. The gravest defect is first."""
 
     holds: Truth
     why: str
@@ -59,7 +59,7 @@ def survey_line(expr: Expr) -> Survey:
 
 
 def _distant_defects(expr: Expr, doubts: tuple[Doubt, ...]) -> tuple[Defect, ...]:
-    """Endless switching stops the search early, so look again around each switch that has a closed form."""
+    """Defects beyond the reach of a search with too many switches, at those that have a closed form."""
     edges = (
         edge
         for node in (steps(expr) if doubts else ())

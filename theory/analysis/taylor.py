@@ -41,7 +41,7 @@ def expandable_form(name: str, negative: bool) -> Expr | None:
 
 
 def coefficients(branch: Expr, ball: arb, length: int) -> list[arb]:
-    """The first `length` of them. They are NaN unless the expression is analytic on the whole ball."""
+    """The first `length` Taylor coefficients, or NaNs unless the branch is analytic on the whole ball."""
     assert length <= SERIES_TERMS
     try:
         found = _series(branch, arb_series([ball, 1], prec=length)).coeffs()
@@ -106,7 +106,7 @@ def _primitive(name: str, a: arb_series) -> arb_series:
     row = PRIMITIVES[name]
     if not Span.of(a[0]).within(row.domain, strictly=True):
         raise Undecided("the ball may leave the domain")
-    # A function with an edge is an inverse, whose slope has a simpler series than its form has.
+    # A function with a bounded domain, such as asin, is expanded through its slope, whose series is simpler.
     if row.domain == REALS and (form := expandable_form(name, bool(a[0].mid() < 0))):
         first, *rest = _series(form, a).coeffs() or [arb(0)]
     elif a.prec > 1:

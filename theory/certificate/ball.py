@@ -60,7 +60,7 @@ class Ball:
         return r * r * (0.5 - bending) - centre.scaled_gradient * r
 
     def rate_conditions(self, rate: float) -> list[Condition]:
-        """Those on η̄, the largest rate to come. If they hold, the set E − E(c) ≤ ℓ is a trap."""
+        """The conditions on η̄, the largest rate to come. Under them no cycle leaves E − E(c) ≤ ℓ."""
         pull = self.K * rate
         return [
             self.convexity,

@@ -27,7 +27,7 @@ class Visit(Enum):
 
 
 class Centre:
-    """Upper bounds at c. `shape` is T: any matrix is sound, and a poor one only fails to close."""
+    """Upper bounds at c. `shape` is T: any matrix is sound, and a poor one only makes the proof fail."""
 
     def __init__(
         self, network: PaperNetwork, point: Array, shape: Array, visit: Visit, numbers: Arithmetic
@@ -46,7 +46,8 @@ class Centre:
         # How far u_i and v_i·x^j move in a unit step of y, and in one of w.
         z_reach = np.column_stack([norms(product(at.x, T[places[1:]])) for places in at.places])
         self.reach = {"y": (norms(T[at.places[:, 0]]), z_reach), "w": (1, norms(at.x)[:, None])}
-        # The first two derivatives of each s_j along such steps. Unlike a bound by units, these cancel.
+        # The first two derivatives, along such steps, of s_j: the input of f on sample j. Unlike a bound that
+        # is summed unit by unit, these keep the cancellation between units.
         bends = np.array([self._bend_norms(j) for j in range(len(at.s))])
         self.output = {"w": norms(at.slopes), "y": norms(product(at.slopes, T))}
         self.output |= dict(zip(("ww", "wy", "yy"), bends.T, strict=True))

@@ -19,7 +19,7 @@ def product(left: Array, right: Array) -> Array:
 
 
 def solve(matrix: Array, vector: Array) -> Array:
-    """NaN unless the matrix is proved invertible."""
+    """The solution of matrix · x = vector. It is NaN unless the matrix is proved invertible."""
     return _array(_matrix(matrix).solve(_matrix(vector[:, None]), nonstop=True))[:, 0]
 
 

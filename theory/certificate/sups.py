@@ -1,4 +1,4 @@
-"""Upper bounds, over a whole ball, on the higher derivatives of s_j and e_j.
+"""Upper bounds, over a whole ball, on the derivatives of sample j's error e_j and its input to f, s_j.
 
 A derivative is named by its directions, in alphabetical order: "wyy" is the third derivative along one unit
 vector of w and two of y.
@@ -22,7 +22,7 @@ _ORDER = 4
 
 
 class Sups:
-    """Across a switch of g or f, the higher derivatives have no enclosure, and `finite` is false."""
+    """The bounds for one radius. If g or f changes branch on the ball, `finite` is false."""
 
     def __init__(self, centre: Centre, radius: Any) -> None:
         self._centre, self._radius = centre, radius
@@ -35,14 +35,14 @@ class Sups:
         self.finite = all(bound.is_finite() for bounds in (*self._g, *self._loss) for bound in bounds.flat)
 
     def error(self, directions: str) -> Any:
-        """Summed over the e_j, by Faà di Bruno's formula. The penalty has no third derivative."""
+        """This derivative's bound, summed over the e_j, by Faà di Bruno's formula. The penalty adds none."""
         return sum(
             (self._loss[len(blocks)] * prod(map(self.output, blocks))).sum()
             for blocks in _partitions(directions)
         )
 
     def output(self, directions: str) -> Array:
-        """For each s_j: from its value at the centre where that is known, and otherwise unit by unit."""
+        """A bound for each s_j: from the derivative at the centre if that is known, else unit by unit."""
         if directions not in self._outputs:
             known = self._centre.output.get(directions)
             self._outputs[directions] = (

@@ -20,7 +20,7 @@ _INPUT_KEYWORDS = ("input", "x", "features")
 
 
 class Misfit(Exception):
-    """A call whose arguments the function does not take, or takes in a way that cannot be read."""
+    """A call's arguments do not fit the function, or have values that cannot be turned into a formula."""
 
 
 @dataclass(frozen=True)

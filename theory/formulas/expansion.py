@@ -27,7 +27,11 @@ _RELATIONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq}
 
 
 def expand(row: Definition, values: Mapping[str, Value]) -> Expr:
-    """An argument that the formula does not use must be harmless, or have its default: none is dropped."""
+    """The definition's formula with these arguments.
+
+    No argument is silently ignored: one that the formula does not use must be `HARMLESS`, or have its
+    default.
+    """
     bound: dict[str, Value] = dict.fromkeys(VARIABLES, VARIABLE)
     for name, text in row.defaults.items():
         if name in HARMLESS:
@@ -36,7 +40,7 @@ def expand(row: Definition, values: Mapping[str, Value]) -> Expr:
             raise Misfit(f"the argument {name} is missing")
         bound[name] = _default(text) if text else None
         if text and name not in row.mentioned and values.get(name, bound[name]) != bound[name]:
-            raise Misfit(f"{name} can be read only at its default")
+            raise Misfit(f"{name} is supported only at its default")
     reader = _Expansion(_source(row.formula), bound | dict(values), schedule=False)
     try:
         return reader.read()
@@ -150,7 +154,7 @@ def _defined(value: Expr) -> Expr:
 
 
 def _without_neutral(node: Expr) -> Expr:
-    """Defaults such as beta=1 leave nothing behind."""
+    """Drop `+ 0`, `* 1` and the like, so that a default such as beta=1 leaves no trace in the formula."""
     neutral = _NEUTRAL.get(node.op)
     if neutral is not None and node.args[1] is neutral:
         return node.args[0]

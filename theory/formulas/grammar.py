@@ -170,7 +170,7 @@ class Grammar(ABC):
             overflowed = not size.is_finite() and not size.mid().is_nan() and value.op != "div"
             if overflowed or abs(size) > limit or (abs(size) > 0 and abs(size) * limit < 1):
                 self._source.fail(
-                    node, f"this constant is outside the limit of 1e±{MAX_DIGITS}. Use a milder one"
+                    node, f"this constant is outside the limit of 1e±{MAX_DIGITS}. Use one nearer to 1"
                 )
         elif value.op == "pow" and value.args[1].constant and abs(_rough(value.args[1])) > MAX_EXPONENT:
             self._source.fail(node, f"this exponent is past the limit of {MAX_EXPONENT:,}. Use a smaller one")

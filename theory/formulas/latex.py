@@ -25,7 +25,7 @@ def is_latex(text: str) -> bool:
 
 
 def linear_text(latex: str, is_word: Callable[[str], bool]) -> str:
-    """Letters side by side are a product, as in TeX, unless `is_word` knows them as a name."""
+    """The LaTeX as plain text. Letters side by side are a product, unless `is_word` knows them as a name."""
     from latex2mathml.converter import convert_to_element
 
     if macro := _MACRO.search(latex):
@@ -38,7 +38,7 @@ def linear_text(latex: str, is_word: Callable[[str], bool]) -> str:
     meant = re.sub(r"(?<![\d.])(\d[\d.]*)[eE]([-+]?\d+)", r"{\1\\cdot 10^{\2}}", meant)
     try:
         root = convert_to_element(meant)
-    except Exception as error:  # Its errors have no common base.
+    except Exception as error:  # latex2mathml's errors have no common base class.
         refuse(latex, 0, f"this is not LaTeX that can be parsed ({type(error).__name__}). Check its braces")
     try:
         return _Reader(is_word).row(root[0]).strip()

@@ -12,7 +12,7 @@ from backproof.theory.formulas.primitives import INTERNAL, PRIMITIVES
 UNARY = {"abs", "sign", "floor", *PRIMITIVES} - INTERNAL
 _SPECIAL = {"min", "max", "where", "piecewise", "pow", "mod"}
 VARIABLE_WORDS = {"input", "inputs", "step", "epoch", "cycle", "round"}
-# Such a name is a setting that was given no value, or no real number. It is never taken for the variable.
+# Names that are never taken for the variable: settings such as lr, and non-numbers such as nan.
 SETTING = re.compile(
     r"(.*_)?(lr|rate|eta|alpha|beta|gamma|delta|lambda?|mu|sigma|tau|kappa|omega|phi|eps|epsilon|decay|slope"
     r"|scale|weight|bias|factor|size|max|min)(_.*|\d+)?|(total|warmup)_.*|warmup|self|inf|nan|true|false"

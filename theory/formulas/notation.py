@@ -35,7 +35,7 @@ _HEAD = re.compile(
 _ENCLOSING = {"⌊": "floor", "⌈": "ceil", "⟦": "abs", "|": "abs"}
 _COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
 _INVERTIBLE = {"sin", "cos", "tan", "sinh", "cosh", "tanh"}
-# `kx` is a product. These are words.
+# Two letters are usually a product, as in `kx`. These are names instead.
 _SHORT_WORDS = {"it", "ep", "pi", "nu", "xi", "idx"}
 
 
@@ -160,7 +160,7 @@ class _Rewriter:
             last, divided = None, token.text in ("/", "//", "%") or signs
 
     def _is_or(self, last: int) -> bool:
-        """`(x < 0) | (x > 1)`, and any bar that has no partner."""
+        """Whether the next bar means "or": it has no partner, or is as in `(x < 0) | (x > 1)`."""
         compares = self._tokens[last].text == "(" and self._has(last + 1, _COMPARISONS)
         return compares or not self._has(self._at + 1, {"|"})
 
@@ -280,7 +280,7 @@ class _Rewriter:
             self._out[start:] = [("(", token.column), *self._out[start:], *power, (")", token.column)]
 
     def _argument(self) -> None:
-        """Without brackets it is the factors that follow, up to the next function: `sin 2x cos x`."""
+        """Read a function's argument. Without brackets, it runs up to the next function: `sin 2x cos x`."""
         first, root = self._peek(), self._tokens[self._at - 1].text == "sqrt"
         if first.text in ("(", "[", "{"):
             self._group()

@@ -47,14 +47,16 @@ class Parser(Calls):
         bare = self._names.get(key_of(source.text)) or self._names.get(key_of(source.python))
         name = None if source.declared else bare
         if name and self._schedule and name not in catalogue.SCHEDULES:
-            source.fail(0, f"this is no schedule's name. {suggestion(name, catalogue.SCHEDULES)}")
+            source.fail(0, f"this is not the name of a schedule. {suggestion(name, catalogue.SCHEDULES)}")
         value = self._unprefixed(ast.Call(ast.Name(name), [], []), name) if name else self._built(source.tree)
         if self._schedule and self.used_euler and not varies(value):
-            source.fail(0, "e is 2.718…, so it has no variable. Call the variable m, or write exp(1)")
+            source.fail(
+                0, "e is 2.718…, so the schedule has no variable. Call the variable m, or write exp(1)"
+            )
         return as_number(value)
 
     def _built(self, node: ast.expr) -> Expr:
-        """Read what stands for a function: there `nn.ReLU` needs no call, and `ELU(0.5)` is a constructor."""
+        """Read what is itself a function: `nn.ReLU` then needs no call, and `ELU(0.5)` is a constructor."""
         if isinstance(node, ast.Lambda) and len(node.args.args) == 1:
             outer = self._declared, self.variable
             self._declared = self.variable = parameter_name(node.args.args[0].arg)
@@ -96,7 +98,7 @@ class Parser(Calls):
         value = VARIABLE
         for layer in node.args[0].elts if node.args and isinstance(node.args[0], ast.List) else node.args:
             if not (isinstance(layer, ast.Call) and self._constructs(layer)):
-                self._source.fail(layer, "this is no activation layer. Leave it out")
+                self._source.fail(layer, "this is not an activation layer. Leave it out")
             value = substitute(self._built(layer), {VARIABLE: value})
         return value
 
@@ -146,7 +148,9 @@ class Parser(Calls):
                 advice = f"Without the prefix, {typed} is backproof's own"
             self._source.fail(node, f"the function {prefix}.{typed} is not known. {advice}".strip())
         if not self._schedule and any(module in SCHEDULERS for module in modules):
-            self._source.fail(node, "this is a schedule, and no activation. Give it to `backproof schedule`")
+            self._source.fail(
+                node, "this is a schedule, and not an activation. Give it to `backproof schedule`"
+            )
         if "torch" in modules:
             self._check_no_axis(node, typed, node.args)
         return self._agreed(node, rows, node.args)
@@ -189,7 +193,7 @@ class Parser(Calls):
         )
 
     def _agreed(self, node: ast.Call, rows: Sequence[Definition], args: Sequence[ast.expr]) -> Expr:
-        """The meaning of a call, where each library that it fits has the same."""
+        """The meaning of a call. If it fits several libraries' definitions, they must agree on it."""
         meanings, problems = set(), []
         for row in rows:
             try:

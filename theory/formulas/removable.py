@@ -38,7 +38,7 @@ class Side(NamedTuple):
 
 
 def special_points(function: Program) -> list[Fraction]:
-    """Those that `t == c` singles out, and the breakpoints at which one branch is undefined."""
+    """The points that may be removable: those that `t == c` singles out, or where one branch is undefined."""
     points = _breakpoints(function.roots[0])
     if not points:
         return []
@@ -70,7 +70,7 @@ def cancelling_sides(program: Program, centres: list[Fraction]) -> list[Side]:
 
 
 def steadied(root: Expr, sides: list[Side]) -> Expr:
-    """For float64 only: on each side, the polynomial that matches it to rounding, if there is one."""
+    """The expression for float64: on each side, a polynomial that matches it to rounding takes its place."""
     program = Program([root])
     for point, sign in sides:
         for reach in sign * _REACHES:
@@ -83,7 +83,7 @@ def steadied(root: Expr, sides: list[Side]) -> Expr:
 
 
 def _interpolant(program: Program, point: Fraction, reach: float) -> Array | None:
-    """Coefficients in x = (t − point)/reach, for x in (0, 1)."""
+    """A polynomial that matches the program to rounding, in x = (t − point)/reach on (0, 1); or None."""
 
     def precisely(x: Array) -> Array:
         with arb_numbers(200) as numbers:
@@ -100,7 +100,7 @@ def _interpolant(program: Program, point: Fraction, reach: float) -> Array | Non
 
 
 def _breakpoints(function: Expr) -> dict[Fraction, bool]:
-    """Where a comparison that is linear in the variable changes, and whether that is an equation."""
+    """Where each comparison that is linear in the variable changes, and whether it is an `==`."""
     found: dict[Fraction, bool] = {}
     for node in nodes(function):
         if node.op in COMPARISONS and (gradient := rational(derivative(gap := node.args[0] - node.args[1]))):
@@ -111,7 +111,7 @@ def _breakpoints(function: Expr) -> dict[Fraction, bool]:
 
 
 def _limit(expr: Expr, point: Fraction) -> Fraction | None:
-    """From the right, at any scale. None unless two very near points agree on it, or fall towards 0."""
+    """The limit from the right. None unless the values at two very near points agree, or fall towards 0."""
     with arb_numbers(1500) as numbers:
         program = Program([expr])
         a, b = (program.run(numbers.number(point + Fraction(1, 10**k)), numbers)[0][0] for k in (150, 140))

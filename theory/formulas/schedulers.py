@@ -109,7 +109,7 @@ SCHEDULERS = {
     "transformers": _TRANSFORMERS,
 }
 
-# What the lines above share. Users cannot write these. One cycle has no rate after its last step.
+# Helpers for the definitions above, which users cannot call. `one_cycle` is undefined after its last step.
 # Where restarts fall on whole steps, a margin of half a step keeps rounding from moving them.
 PARTS = definitions("""
 annealed(start, end, t) = end + (start - end)*(1 + cos(pi*t))/2

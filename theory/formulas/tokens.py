@@ -36,7 +36,7 @@ class Token(NamedTuple):
 
 
 def tokens(text: str, start: int = 0) -> list[Token]:
-    """Words such as `if` count as symbols, since they stand between operands."""
+    """The tokens from `start` on. Words such as `if` count as symbols, as they stand between operands."""
     # Italic and bold letters, as they come out of a PDF, are the plain ones.
     plain = "".join(unicodedata.normalize("NFKC", c) if _is_styled(c) else c for c in text)
     found = []

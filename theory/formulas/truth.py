@@ -31,7 +31,7 @@ class Truth(Enum):
 
     @staticmethod
     def shown(yes: bool, no: bool) -> Truth:
-        """From whether it was proved, and whether its opposite was."""
+        """YES if the statement was proved, NO if its opposite was, and otherwise UNKNOWN."""
         return Truth.YES if yes else Truth.NO if no else Truth.UNKNOWN
 
     @staticmethod

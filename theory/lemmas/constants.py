@@ -18,7 +18,7 @@ from backproof.theory.paper_network import PaperNetwork
 
 
 class Constants(NamedTuple):
-    """Each is an `arb`, as it may overflow a double."""
+    """Upper bounds, in the paper's symbols. Each is an `arb`, as it may overflow a double."""
 
     C1: arb  # the data
     C2: arb  # the weights
@@ -29,11 +29,11 @@ class Constants(NamedTuple):
     C6: arb  # ‖R‖ ≤ C6 η²
     C7: arb  # ‖r_i‖ ≤ C7 η²
     C8: arb  # |δ| ≤ C8 η²
-    g0: arb
-    g1: arb
-    g2: arb
-    F1: arb
-    F2: arb
+    g0: arb  # |g|
+    g1: arb  # |g′|
+    g2: arb  # Lip g′
+    F1: arb  # |f_j′|, where f_j = ½ (O^j − f)²
+    F2: arb  # Lip f_j′
 
 
 HiddenSups = Callable[[Formula, arb], list[arb]]
@@ -56,7 +56,7 @@ def output_sups(f: Formula, target: float, reach: arb) -> list[arb]:
 
 
 def tabulated(bits: int) -> tuple[HiddenSups, OutputSups]:
-    """The same sups from tables of cells: looser, and a hundred times as quick."""
+    """Table lookups in place of `hidden_sups` and `output_sups`: looser, and a hundred times as quick."""
 
     def hidden(g: Formula, reach: arb) -> list[arb]:
         bounds = cells(g, float_above(reach), bits).over(-float_above(reach), float_above(reach))

@@ -18,7 +18,7 @@ class Inertia(NamedTuple):
     nesterov: bool = False
 
     def exactly(self, numbers: Arithmetic) -> "Inertia":
-        """The same with μ as a number of that arithmetic, so that 1 − μ and μ² keep its precision."""
+        """A copy with μ as a number of this arithmetic, so that 1 − μ and μ² keep its precision."""
         return self._replace(momentum=numbers.array([self.momentum])[0]) if self.momentum else self
 
     @property
@@ -26,13 +26,14 @@ class Inertia(NamedTuple):
         return self.momentum * self.momentum if self.nesterov else self.momentum
 
     def effective(self, rate: Any) -> Any:
-        """η′."""
+        """The effective rate η′ = η/(1 − μ)."""
         return rate / (1 - self.momentum) if self.momentum else rate
 
     def buffers(self, directions: Array, before: Any) -> Array:
-        """b after each of these steps, which are (w_{k−1} − w_k)/η. `before` is b before the first.
+        """The buffer b after each step, from the `directions` (w_{k−1} − w_k)/η and b `before` the first.
 
-        Every coefficient is positive, so bounds on the errors of the arguments give one on that of b.
+        Every coefficient is positive, so passing bounds on the arguments' errors gives a bound on the error
+        of b.
         """
         if not self.nesterov:
             return directions

@@ -10,21 +10,23 @@ from backproof.theory.lemmas.inertia import Inertia
 
 
 class Quantities(NamedTuple):
-    """For one cycle. With momentum they are those of z, over powers of η′."""
+    """What the lemmas bound, for one cycle. With momentum they concern `Inertia`'s point z and rate η′."""
 
     move: Array  # w_l − w_0 for each l, which holds d and h
     psi: Array  # the change of every hidden unit's output over the cycle, for each sample
     rho: Array  # ρ_k for each k, which holds R and r
-    delta: Array
+    delta: Array  # δ, the change of E over the cycle plus η ‖∇E‖²
 
 
+# The power of η that each of the `Quantities` shrinks like.
 POWERS = (1, 1, 2, 2)
 
 
 def limits(at_start: Derivatives, gradients: Array, inertia: Inertia) -> Quantities:
-    """With T_k = g_1 + … + g_k: −T_l, ψ along −T_K, H_k T_{k−1}, and ∇E·Σ H_k T_{k−1} + ½ ∇Eᵀ H ∇E.
+    """The limit of each quantity over its power of η, from each step's gradient g_k and Hessian H_k at w_0.
 
-    With momentum, from b = 0, the weights lag behind z. So H_k multiplies T_{k−1} less that lag.
+    With T_k = g_1 + … + g_k they are −T_l, ψ along −T_K, H_k T_{k−1}, and ∇E·Σ H_k T_{k−1} + ½ ∇Eᵀ H ∇E. With
+    momentum, from b = 0, the weights lag behind z. So H_k multiplies T_{k−1} less that lag.
     """
     partial = np.cumsum(gradients, axis=0)
     total, before = partial[-1], np.concatenate([np.zeros_like(partial[:1]), partial[:-1]])

@@ -16,7 +16,7 @@ from backproof.theory.formulas.intervals import EPSILON, INTERVALS
 from backproof.theory.objective import Objective, with_ones
 
 _TABLE_BITS = 5
-# The bounds are sums and products of positive terms, whose rounding this covers many times over.
+# A safety factor. The bounds are sums and products of positive terms, so it far exceeds their rounding.
 _UP = 1 + 1e-8
 
 

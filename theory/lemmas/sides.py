@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 class Sides(NamedTuple):
     """Two numbers or arrays, which stand in `relation` entry by entry.
 
-    With a `remainder`, that is so up to a constant times it: left ≤ right + O(remainder).
+    With a `remainder`, the relation holds up to a constant times it: left ≤ right + O(remainder).
     """
 
     left: Any
