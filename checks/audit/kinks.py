@@ -1,4 +1,4 @@
-"""What a kink does to Lemma 4.4, and a formula without it."""
+"""For an activation with a kink: a network on which Lemma 4.4 fails, and a smooth formula to use instead."""
 
 import math
 import shlex
@@ -26,7 +26,7 @@ _WIDEST_RANGE = 1e60
 
 
 def kink_findings(formula: Formula, on: tuple[float, float]) -> list[Finding]:
-    """The lemma breaking at the first kink, and a smooth replacement, as far as either is possible."""
+    """Findings that show Lemma 4.4 failing at the first kink, and offer a smooth formula, where possible."""
     found = decide_a1(formula)
     repairable = all(defect.kind in (DefectKind.KINK, DefectKind.STEEP) for defect in found.defects)
     repair = smoothed(formula, found, on) if repairable else None
@@ -43,7 +43,11 @@ def kink_findings(formula: Formula, on: tuple[float, float]) -> list[Finding]:
 
 
 def _broken_lemma(formula: Formula, kink: Defect, repair: Formula | None) -> Finding:
-    """One unit sees the same sample twice. Its first step, of length η·|slope|, is centred on the kink."""
+    """Shows that ρ, the term that Lemma 4.4 bounds by Cη², is only of order η on a step across the kink.
+
+    The network is one unit that sees the same sample twice. Its first step, of length η·|slope|, is centred
+    on the kink.
+    """
     left, right = kink.sides
     assert left and right
     slopes = [float(approximately(side)) for side in (left, right)]
@@ -62,17 +66,23 @@ def _broken_lemma(formula: Formula, kink: Defect, repair: Formula | None) -> Fin
         after = _residuals(repair, formula, kink, side * slopes[side > 0], side, rates, digits)
         series.append(Series("smoothed", rates, after, "linked"))
     caption = (
-        "Lemma 4.4 needs this to stay bounded as η falls, towards the left. Across a kink it grows as 1/η."
+        "ρ is how far a step departs from the gradient step at the cycle's start. Lemma 4.4 needs ‖ρ‖/η² to "
+        "stay bounded as η falls, towards the left. Across a kink it grows as 1/η."
     )
     plot = Plot("A cycle that crosses the kink", caption, "η", "‖ρ‖ / η²", series, log_x=True, log_y=True)
     evidence = {"at": kink.at, "rates": rates, "ratios": sizes, "order": order, "digits": digits}
     if not abs(order - 1) < 0.05:
         return Finding(
-            claim, formula.name, Verdict.UNDECIDED, "No network was found that shows it.", evidence
+            claim,
+            formula.name,
+            Verdict.UNDECIDED,
+            "No network was found on which the kink breaks the lemma.",
+            evidence,
         )
     summary = (
-        f"On a unit that crosses {formula.variable} = {kink.at:.6g}, the term that should be O(η²) has order "
-        f"{order:.2f}: ‖ρ‖/η² grows from {sizes[0]:.3g} to {sizes[-1]:.3g} as η falls to {rates[-1]:.0e}."
+        f"On a unit that crosses {formula.variable} = {kink.at:.6g}, the term ρ that should be O(η²) has "
+        f"order {order:.2f}: ‖ρ‖/η² grows from {sizes[0]:.3g} to {sizes[-1]:.3g} as η falls to "
+        f"{rates[-1]:.0e}."
     )
     return Finding(claim, formula.name, Verdict.REFUTED, summary, evidence, [plot], expected=Verdict.REFUTED)
 

@@ -40,8 +40,8 @@ def audit(
 
     A formula is text, a catalogue name, a `torch.nn.Module`, or a PyTorch or JAX function. `params` gives
     each parameter a value, or a range as `(low, high)`. `impl` and `derivative` are code to check against
-    the formula, in each `dtype`, and with `exhaustive` at every float32. `examples` is the size of the
-    property campaign, and 0 leaves it out.
+    the formula, in each `dtype`, and with `exhaustive` at every float32. `examples` is the number of
+    generated networks on which the lemmas are tested with this activation, and may be 0.
 
     With example `inputs` (a tuple, or a dict of keywords) or their `shape`, the code may be any PyTorch or
     JAX layer or loss. Its gradients are checked against differences, and each dtype against float64.
@@ -162,14 +162,14 @@ def _interval(on: Sequence[float]) -> tuple[float, float]:
 
 
 def _for_information(finding: Finding) -> Finding:
-    """Where the question is about code, or about the whole catalogue, a kink is shown but fails nothing."""
+    """The finding, made unable to fail the audit, as (A1) is in an audit of code or of the catalogue."""
     return replace(finding, required=False, expected=Verdict.REFUTED if finding.failed else None)
 
 
 def _consequences(
     formula: Formula, premise: Finding, on: tuple[float, float], examples: int, seed: int
 ) -> list[Finding]:
-    """The lemmas holding on generated networks, or breaking at a kink."""
+    """More findings: a test of the lemmas on generated networks if (A1) holds, or on the kink if it fails."""
     if premise.failed:
         from backproof.checks.audit.kinks import kink_findings
 

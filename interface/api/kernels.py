@@ -46,7 +46,7 @@ def subject_of(activation: Any) -> TracedCode:
     if family:
         choices += [
             f"{label} differs between channels, and the code is compared with the formula at the first "
-            f"channel's, {family.present[label]:.6g}."
+            f"channel's value, {family.present[label]:.6g}."
             for label, (least, greatest) in family.values.items()
             if least < greatest
         ]
@@ -83,7 +83,7 @@ def implementation_findings(
 
 
 def dtype_names(dtypes: Any) -> list[str]:
-    """Of one dtype, or of several, without repeats."""
+    """The names of one dtype or of a list of them, without repeats."""
     given = dtypes if isinstance(dtypes, list | tuple) else [] if dtypes is None else [dtypes]
     return list(dict.fromkeys(map(_dtype_name, given)))
 
@@ -97,13 +97,13 @@ def _callable(code: Any) -> Function:
     except TypeError as error:
         raise InputError(
             f"{name_of(function)} cannot be called with one argument: {error}. "
-            f"Bind the others, as functools.partial does. {_AS_LAYER}"
+            f"Bind its other arguments with functools.partial. {_AS_LAYER}"
         ) from None
     return function
 
 
 def _dtype_name(dtype: Any) -> str:
-    """From text, or from a type of NumPy, PyTorch or JAX."""
+    """The name of a dtype that is given as text, or as a type of NumPy, PyTorch or JAX."""
     name = str(getattr(dtype, "__name__", dtype)).lower().rpartition(".")[2]
     name = "float64" if dtype is float else _DTYPE_ALIASES.get(name, name)
     if name not in EPSILONS:

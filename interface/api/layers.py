@@ -40,7 +40,7 @@ def layer_report(
     dtype: Any,
     seed: int,
 ) -> Report:
-    """The code is `impl`, or else the one source. Beside `impl`, a source says what it should compute."""
+    """Audits `impl` against the definition in `sources`, if any. With no `impl`, the source is the code."""
     dtypes, code, meant = dtype_names(dtype), impl, next(iter(sources), None)
     if impl is None and (callable(meant) or _CODE.fullmatch(str(meant))):
         code, meant = meant, None
@@ -50,7 +50,10 @@ def layer_report(
             "Write --impl module:name --shape 4,8, or audit(layer, inputs=(x,)) in Python."
         )
     if shape is not None and str(meant).isdigit():
-        raise InputError(f"{meant} stands apart from the shape. Join the sizes by commas, as in --shape 4,8.")
+        raise InputError(
+            f"{meant} was taken for a formula, not as part of --shape. "
+            "Join the sizes by commas, as in --shape 4,8."
+        )
     formula = None if meant is None or callable(meant) or defined(meant) else read_activation(meant, values)
     formula = meant if isinstance(meant, Formula) else formula
     check_used(values, [formula] if formula else [])
@@ -91,7 +94,7 @@ def premise_and_gradients(code: Any, shape: Sequence[int], seed: int) -> tuple[F
 
 
 def examples_of(shapes: Any) -> list[Any]:
-    """An array for each shape. The text `8,5` is a real one, and `8:5` holds whole numbers below 5."""
+    """A random array for each shape: `8,5` gives 8 × 5 reals, and `8:5` eight whole numbers below 5."""
     whole = isinstance(shapes, str | int) or all(isinstance(size, int) for size in shapes)
     rng = np.random.default_rng(0)
     examples: list[Any] = []
@@ -110,7 +113,7 @@ def examples_of(shapes: Any) -> list[Any]:
                 f"The shape {text} is empty or too large. Give from 1 to {_MOST_ELEMENTS:,} elements, "
                 f"on at most {_MOST_AXES} axes."
             )
-        # Only the first input is taken to be signed, as the target of a loss often may not be.
+        # Later inputs lie between 0 and 1, because a loss often rejects a negative target.
         real = rng.random if examples else rng.standard_normal
         examples.append(rng.integers(classes, size=sizes) if found[2] else real(sizes, np.float32))
     return examples
@@ -148,4 +151,4 @@ def _parts(adapter: Adapter, domain: LayerDomain) -> Parts:
     try:
         return adapter.parts(domain.base)
     except KernelError as error:
-        return Parts(doubt=Unproved(f"{error} when its operations are followed"), multiplies=True)
+        return Parts(doubt=Unproved(f"{error} when its operations are traced"), multiplies=True)

@@ -50,14 +50,14 @@ def audit_learned(
         )
         premise = replace(premise, summary=f"For {examined}: {premise.summary}") if others[room:] else premise
     choice = (
-        f"{name} has learned parameters, which is outside Theorem 3.1. (A1) is decided at their present "
-        f"values, and for {examined}. Choose others with --param NAME=LO..HI."
+        f"{name} has learned parameters, which the convergence theorem does not cover. (A1) is decided at "
+        f"their present values, and for {examined}. Choose others with --param NAME=LO..HI."
     )
     subject = f"{name}, as it learns"
     return Learned(replace(premise, subject=subject), replace(gradients, subject=subject), choice)
 
 
 def _around(least: float, greatest: float) -> tuple[float, float]:
-    """As far again as they are from 0, and at least 1, to each side."""
+    """[least, greatest], widened on each side by the larger of their sizes, and by at least 1."""
     reach = max(1, abs(least), abs(greatest))
     return float(f"{least - reach:.3g}"), float(f"{greatest + reach:.3g}")

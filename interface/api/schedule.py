@@ -22,13 +22,15 @@ from backproof.readers.arguments import whole
 from backproof.readers.code import load_object
 from backproof.readers.parameters import check_used, read_parameters, schedule_sources
 from backproof.reports.report import Report
+from backproof.theory.assumptions.parameters import bound
 from backproof.theory.errors import InputError
 from backproof.theory.formulas.expression import ONE, VARIABLE, Expr, number, substitute, where
 from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.parser import ANY_RATE
 
 _MOST_STEPS = 10**7
-# Keras is slow to call, and its stock schedules keep no state that could surprise later.
+# How many steps of a stock Keras schedule are compared. Few suffice, as it keeps no state, and calls are
+# slow.
 _KERAS_STEPS = 200
 
 
@@ -53,19 +55,23 @@ def schedule(
         impl = built(load_object(impl) if isinstance(impl, str) else impl, lr)
     compared = impl is not None and bool(formulas)
     if steps and not compared:
-        raise InputError("--steps says how far code is compared with a formula. Give a formula and --impl.")
+        raise InputError(
+            "--steps is the number of steps at which code is compared with a formula. Give both a formula "
+            "and --impl, or leave --steps out."
+        )
     schedules, choices = [], []
     for source in schedule_sources(formulas or ([] if impl is None else [impl])):
         if is_scheduler(source) or (callable(source) and not isinstance(source, Formula)):
             schedules += _read(source, start)
-            choices.append(f"The formula of {name_of(source)} was read from its code, and gives its rates.")
+            choices.append(f"The formula of {name_of(source)} was read from its code, and matches its rates.")
         else:
             schedules.append(Formula.schedule(source, values | {ANY_RATE: ONE}))
     check_used([name for name in values if name != "lr" or impl is None], schedules)
     if any(ANY_RATE in formula.parameters for formula in schedules):
         if compared:
             raise InputError(
-                "The code is compared with the rates themselves. Give the optimizer's, with --param lr=VALUE."
+                "The formula depends on the optimizer's rate, which is needed to compare it with --impl. "
+                "Give that rate with --param lr=VALUE."
             )
         choices.append("The optimizer's rate is taken to be 1. Give it with --param lr=VALUE.")
     if compared and (len(schedules) != 1 or ranges):
@@ -100,7 +106,11 @@ def schedule(
 
 
 def _premise(formula: Formula, ranges: Ranges, start: int) -> Finding:
-    """Steps before `start` get a positive rate, which changes no condition and keeps the others' numbers."""
+    """The finding on (A2) for steps that count from `start`.
+
+    The deciders count from 0, so the earlier steps are given a positive rate. That changes no condition of
+    (A2), and the steps in messages keep their numbers.
+    """
     own = {name: ends for name, ends in ranges.items() if name in formula.parameters}
     counted_from_0 = formula
     if start:
@@ -110,25 +120,31 @@ def _premise(formula: Formula, ranges: Ranges, start: int) -> Finding:
         counted_from_0 = Formula(expr, formula.variable, formula.name, formula.parameters)
     finding = audit_schedule_family(counted_from_0, own) if own else audit_schedule(counted_from_0)
     summary = finding.summary
-    if finding.evidence.get("first_nonpositive") == 0 and formula(1.0) > 0:
+    if finding.evidence.get("first_nonpositive") == 0 and _counts_from_1(formula, own):
         summary += " If the steps count from 1, give --start 1."
     return replace(finding, summary=summary, evidence={**finding.evidence, "formula": str(formula)})
 
 
+def _counts_from_1(formula: Formula, ranges: Ranges) -> bool:
+    """Whether the first positive rate is at step 1, with each parameter in the middle of its range."""
+    middle = bound(formula, {name: (low + high) / 2 for name, (low, high) in ranges.items()})
+    return bool(middle(1.0) > 0 and not 0 < middle(0.0) < math.inf)
+
+
 def _read(code: Any, start: int) -> list[Formula]:
-    """A formula for each different parameter group. A reading that the code's own rates belie is refused."""
+    """A formula for each different parameter group. Raises if one disagrees with the code's own rates."""
     name = name_of(code)
     shift = {VARIABLE: VARIABLE - start} if start and is_scheduler(code) else {}
     read = [Formula(substitute(expression_of(code, group), shift), "m") for group in range(groups_of(code))]
     count = _KERAS_STEPS if is_stock_keras(code) else max(map(steps_to_try, read))
     found: dict[Expr, int] = {}
     for group, (formula, rates) in enumerate(zip(read, rates_of(code, start, count), strict=False)):
-        # An overflow in a late step does not show that the formula is another.
+        # If the code raises at a late step, as on overflow, the formula may still have been read correctly.
         finding = compare_rates(formula, rates._replace(failure=None) if len(rates.values) else rates)
         if finding.failed:
             raise InputError(
-                f"Cannot read a formula from {name}: it seems to be {formula}, but it is not. "
-                f"{finding.summary} Give the formula as text, and this as its implementation."
+                f"Cannot read a formula from {name}: tracing gives {formula}, which does not match the "
+                f"code's rates. {finding.summary} Give the formula as text, and the code with --impl."
             )
         found.setdefault(formula.expr, group)
     return [

@@ -35,7 +35,8 @@ REDUCTIONS = {
     "min": "min",
 }
 PRODUCTS = {"dot", "mv", "mm", "bmm", "addmm"}
-# What `max` returns beside the values. It is the symbol of no input, so a result that uses it is refused.
+# Stands for the indices that `max` returns. It is the symbol of no input, so a result that uses it is
+# refused.
 _POSITION = Expr("param", value=-1)
 
 
@@ -57,7 +58,7 @@ def trace_torch(function: Function, x: Any, symbols: Mapping[Any, Elements]) -> 
 
 
 class _Tracer:
-    """Expressions belong to storages, so that a view needs no rule, and sees what is done to its base."""
+    """Keeps the expressions by storage, so that a view needs no rule, and sees writes to its base."""
 
     def __init__(self) -> None:
         self._storages: dict[Any, tuple[Any, Elements]] = {}
@@ -68,7 +69,7 @@ class _Tracer:
 
     def read(self, tensor: Any) -> Elements:
         if tensor.untyped_storage() in self._selections:
-            raise KernelError("picks elements with a mask, and does not put them back with the same")
+            raise KernelError("picks elements with a mask, and does not put them back with the same mask")
         if tensor.numel() > MOST_ELEMENTS or tensor.is_complex():
             raise KernelError(f"uses a tensor that is complex, or has over {MOST_ELEMENTS:,} elements")
         numbers = np.array(tensor.tolist(), object).reshape(tuple(tensor.shape))

@@ -97,7 +97,7 @@ def restarting(step):
         (restarting, "loop|branches"),
         (lambda m: sum(0.1 for _ in range(m)), "never decide"),
         (lambda m: {0: 1.0}.get(m, 0.5), "never decide"),
-        (lambda m: 1 / (m + 1) if hasattr(m, "bit_length") else 1, "but it is not"),
+        (lambda m: 1 / (m + 1) if hasattr(m, "bit_length") else 1, "does not match"),
         (lambda: 0.1, "positional argument"),
     ],
 )
@@ -184,6 +184,8 @@ def test_rounding_over_a_long_run_is_no_fault(text, root):
 
 def test_steps_may_count_from_one():
     assert "--start 1" in backproof.schedule("1/k")["A2"].summary
+    assert "--start 1" in backproof.schedule("1/k^p", params={"p": (0.6, 1)})["A2"].summary
+    assert "--start 1" not in backproof.schedule("a/(k + 1)", params={"a": (-1, 3)})["A2"].summary
     assert backproof.schedule("1/k", start=1, impl=lambda k: 1 / k).exit_status == 0
     assert backproof.schedule("1/(n log n)", start=2)["A2"].verdict == "proved"
     assert backproof.schedule("(k - 5)^2/k^3", start=1)["A2"].evidence["first_nonpositive"] == 5
@@ -224,5 +226,5 @@ def test_a_rate_that_depends_on_the_one_before_is_not_taken_for_a_formula():
         rate /= 2 if step % 4000 == 3999 else 1
         return rate
 
-    with pytest.raises(InputError, match="but it is not"):
+    with pytest.raises(InputError, match="does not match"):
         backproof.schedule(halving)

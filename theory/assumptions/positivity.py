@@ -18,7 +18,7 @@ from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.truth import Truth
 
 _MOST_CELLS = 20_000
-# How far to look for a rate that is not positive: as a rule, and when there is known to be one.
+# The largest m at which to look for a rate ≤ 0: ordinarily, and when such a rate is known to exist.
 _HORIZON, _FAR_HORIZON = 2**200, 2**1400
 
 
@@ -43,17 +43,19 @@ def _decide(schedule: Formula) -> Positivity:
     rate = on_class(schedule.expr)
     span = range_of(rate, cycles(0))
     if span and span.sign == 1:
-        return Positivity(Truth.YES, "interval arithmetic keeps it above 0 for all m ≥ 0")
+        return Positivity(Truth.YES, "interval arithmetic shows a rate above 0 for all m ≥ 0")
     if span and span.lo >= 0 and _never_zero(schedule.expr):
         return Positivity(
-            Truth.YES, "it is never negative, and a sine of a rational other than 0 is transcendental"
+            Truth.YES,
+            "the rate is never negative, and is never 0 at a whole m, since the sine or cosine of a nonzero "
+            "rational is transcendental",
         )
     periods = dict.fromkeys([1, period_of(schedule.expr)])
     for period in (period for period in periods if period <= LONGEST_PERIOD):
         tails = [settled_sign(on_class(schedule.expr, period, r), UPWARD) for r in range(period)]
         if all(tail and tail.sign == 1 for tail in tails):
             start = period * max(tail.start for tail in tails if tail)
-            proof = f"its leading term keeps it positive from m = {start:,} on, and intervals before that"
+            proof = f"the leading term shows it from m = {start:,} on, and interval arithmetic before that"
             return _first_nonpositive(schedule, start) or Positivity(Truth.YES, proof)
     if (eventual := leading(rate, UPWARD)) and eventual.factor.sign in (0, -1):
         return _failing_tail(schedule)
@@ -64,14 +66,14 @@ def _decide(schedule: Formula) -> Positivity:
 
 
 def _failing_tail(schedule: Formula) -> Positivity:
-    """No late rate is positive. Name the first that is not, or else a later one."""
+    """For a schedule whose late rates are all ≤ 0: the first rate ≤ 0 if it is found, or else a later one."""
     with suppress(OutOfWork, Undecided), effort(0.7):
         if (found := _first_nonpositive(schedule, _FAR_HORIZON)) and found.holds is Truth.NO:
             return found
     tail = settled_sign(on_class(schedule.expr), UPWARD)
     if tail and (failure := _failure(schedule, tail.start)):
         return failure._replace(why=f"{failure.why}, and perhaps earlier too")
-    return Positivity(Truth.NO, "its leading term keeps it at or below 0 from some point on")
+    return Positivity(Truth.NO, "the leading term keeps the rate at or below 0 from some point on")
 
 
 def _failure(schedule: Formula, m: int) -> Positivity | None:
@@ -81,7 +83,7 @@ def _failure(schedule: Formula, m: int) -> Positivity | None:
 
 
 def _first_nonpositive(schedule: Formula, end: int) -> Positivity | None:
-    """Search below `end`, from the left. None means that every rate there is positive."""
+    """The first rate before m = `end` that is not positive, or None if all are proved to be positive."""
     rate, cells = on_class(schedule.expr), [(0, end - 1)]
     for _ in range(_MOST_CELLS):
         if not cells:
@@ -98,12 +100,12 @@ def _first_nonpositive(schedule: Formula, end: int) -> Positivity | None:
             elif failure := _failure(schedule, first):
                 return failure._replace(first=True)
     return Positivity(
-        Truth.UNKNOWN, f"it is positive below m = {first:,}, where the search reached its limit"
+        Truth.UNKNOWN, f"the rate is positive below m = {first:,}, where the search reached its limit"
     )
 
 
 def _positive_on(rate: Expr, first: int, last: int) -> bool:
-    """True only if that is proved."""
+    """True only if the rate is proved to be positive from m = `first` to `last`."""
     cell = cycles(first, last)
     if (span := range_of(rate, cell)) and span.sign == 1:
         return True
@@ -112,7 +114,12 @@ def _positive_on(rate: Expr, first: int, last: int) -> bool:
 
 
 def _never_zero(expr: Expr) -> bool:
-    """Each factor stays away from 0, or is rational in one wave with a rational phase (Lindemann)."""
+    """True only if the expression is proved not to be 0 at any whole m ≥ 0.
+
+    Each factor must be bounded away from 0, or be a rational function of one wave such as sin(a·m + b), with
+    a and b rational. By Lindemann's theorem the wave is transcendental wherever a·m + b ≠ 0, and so is no
+    root of a polynomial with rational coefficients.
+    """
     if (span := range_of(on_class(expr), cycles(0))) and span.nonzero:
         return True
     if expr.op in ("mul", "div", "neg", "abs", "sqrt", "pow"):
