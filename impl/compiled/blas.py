@@ -6,7 +6,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address
+
+from backproof.impl.compiled.llvm import intrinsic
 
 # Whether a factor is taken as it is, or transposed.
 PLAIN, TRANSPOSED = ord("N"), ord("T")
@@ -18,7 +20,7 @@ def dgemm() -> int:
     return int(get_cython_function_address("scipy.linalg.cython_blas", "dgemm"))
 
 
-def _product(typing: Any, routine: Any, c: Any, a: Any, b: Any, forms: Any, sizes: Any, keep: Any) -> Any:
+def _product(routine: Any, c: Any, a: Any, b: Any, forms: Any, sizes: Any, keep: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def by_address(value: Any) -> Any:
             # A word also serves as a letter or a 32-bit integer, as its low bytes come first.

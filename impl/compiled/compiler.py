@@ -12,11 +12,10 @@ from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints
 
 import numba
 from llvmlite import binding
-from numba.core.registry import cpu_target
 from platformdirs import user_cache_path
 
 from backproof.impl.compiled.memory import BlockType, words
-from backproof.impl.compiled.pipeline import SYMBOL, machine_code, make_callable
+from backproof.impl.compiled.pipeline import SYMBOL, machine_code, make_callable, target
 from backproof.impl.files import write_atomically
 from backproof.theory.analysis.cells import Cells
 from backproof.theory.errors import InputError
@@ -97,7 +96,7 @@ class Entry(Generic[P]):
         return folder and folder / f"{self._arguments.name}.{self._checksum(b'').hex()[:16]}"
 
     def _checksum(self, code: bytes) -> bytes:
-        processor = cpu_target.target_context.codegen().magic_tuple()
+        processor = target().codegen().magic_tuple()
         key = self._arguments.name, numba.__version__, binding.llvm_version_info, processor
         return hashlib.sha256(repr(key).encode() + code).digest()
 

@@ -14,9 +14,19 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 
-from backproof.impl.compiled.llvm import BITS, INDEX, VECTOR, address_of, call, larger, load_from, shuffle
+from backproof.impl.compiled.llvm import (
+    BITS,
+    INDEX,
+    VECTOR,
+    address_of,
+    call,
+    intrinsic,
+    larger,
+    load_from,
+    shuffle,
+)
 from backproof.impl.compiled.llvm import WIDTH as WIDTH
 
 # How annotations name the type.
@@ -82,11 +92,11 @@ def _reduce(builder: Any, combine: Callable[..., Any], a: Any) -> Any:
     return builder.extract_element(combine(builder, a, shuffle(builder, a, a, 1, 0, 3, 2)), INDEX(0))
 
 
-def _splat(typing: Any, a: Any) -> Any:
+def _splat(a: Any) -> Any:
     return LANES(a), _on_vectors(lambda builder, a: a)
 
 
-def _fused(typing: Any, a: Any, b: Any, c: Any) -> Any:
+def _fused(a: Any, b: Any, c: Any) -> Any:
     return LANES(a, b, c), _on_vectors(_fma)
 
 
@@ -94,12 +104,12 @@ def _larger_or_nan(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_unordered("uno", a, a), a, larger(builder, a, b))
 
 
-def _maximum(typing: Any, a: Any, b: Any) -> Any:
+def _maximum(a: Any, b: Any) -> Any:
     return LANES(a, b), _on_vectors(_larger_or_nan)
 
 
 def _choice(relation: str) -> Any:
-    def choose(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    def choose(a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         emit = _on_vectors(
             lambda builder, a, b, x, y: builder.select(builder.fcmp_ordered(relation, a, b), x, y)
         )
@@ -110,23 +120,23 @@ def _choice(relation: str) -> Any:
 
 def _unary(name: str) -> Any:
     return intrinsic(
-        lambda typing, a: (LANES(a), _on_vectors(lambda builder, a: call(builder, f"llvm.{name}.v4f64", a)))
+        lambda a: (LANES(a), _on_vectors(lambda builder, a: call(builder, f"llvm.{name}.v4f64", a)))
     )
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
     return intrinsic(
-        lambda typing, a: (types.float64(a), _on_vectors(lambda builder, a: _reduce(builder, combine, a)))
+        lambda a: (types.float64(a), _on_vectors(lambda builder, a: _reduce(builder, combine, a)))
     )
 
 
-def _load(typing: Any, array: Any, index: Any) -> Any:
+def _load(array: Any, index: Any) -> Any:
     return LANES(array, types.intp), lambda context, builder, _, args: load_from(
         builder, address_of(builder, *args)
     )
 
 
-def _store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+def _store(array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = address_of(builder, args[0], args[1])
         builder.store(args[2], builder.bitcast(address, VECTOR.as_pointer()), align=8)
@@ -134,7 +144,7 @@ def _store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, LANES), emit
 
 
-def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
+def _polynomial(x: Any, coefficients: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         power = args[0]
         terms = _vectors(context, builder, coefficients, cgutils.unpack_tuple(builder, args[1]))
@@ -152,7 +162,7 @@ def _bit_shift(emit: Callable[..., Any]) -> Any:
     def shifted(builder: Any, a: Any) -> Any:
         return builder.bitcast(emit(builder, builder.bitcast(a, BITS), BITS([52] * WIDTH)), VECTOR)
 
-    return intrinsic(lambda typing, a: (LANES(a), _on_vectors(shifted)))
+    return intrinsic(lambda a: (LANES(a), _on_vectors(shifted)))
 
 
 def through_c(names: list[str]) -> Any:
@@ -174,7 +184,7 @@ def through_c(names: list[str]) -> Any:
         builder.position_at_end(done)
         return builder.load(result)
 
-    return intrinsic(lambda typing, index, a, b: (LANES(types.intp, LANES, LANES), emit))
+    return intrinsic(lambda index, a, b: (LANES(types.intp, LANES, LANES), emit))
 
 
 splat = intrinsic(_splat)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from numba import types
-from numba.extending import intrinsic
 
 from backproof.impl.compiled.compiler import inlined
 from backproof.impl.compiled.lanes import LANES, Lanes
@@ -14,6 +13,7 @@ from backproof.impl.compiled.llvm import (
     WIDTH,
     address_of,
     call,
+    intrinsic,
     larger,
     load_from,
     shuffle,
@@ -21,7 +21,7 @@ from backproof.impl.compiled.llvm import (
 from backproof.theory.analysis.cells import Cells
 
 
-def _range_maxima(typing: Any, table: Any, bits: Any, half: Any, low: Any, high: Any) -> Any:
+def _range_maxima(table: Any, bits: Any, half: Any, low: Any, high: Any) -> Any:
     """`Cells.over`, for each lane. The result has a set of lanes for each of the four bounds."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

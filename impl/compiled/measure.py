@@ -71,7 +71,7 @@ def measure(
     the trainer and of this measurement. ψ is measured after every step of the first `full_cycles`, and at
     the end of the others.
     """
-    steps, samples = max(orders.shape[1], 1), work.samples
+    steps, samples = orders.shape[1] if orders.shape[1] else 1, work.samples
     batch = orders.shape[1] == 0
     given = batch or len(path) > 0
     survey(net, weights, here, True)

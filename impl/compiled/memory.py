@@ -22,7 +22,6 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
 from numba.extending import (
     infer_getattr,
-    intrinsic,
     lower_builtin,
     lower_getattr,
     lower_getattr_generic,
@@ -30,7 +29,7 @@ from numba.extending import (
     register_model,
 )
 
-from backproof.impl.compiled.llvm import WORD, address_of
+from backproof.impl.compiled.llvm import WORD, address_of, intrinsic
 from backproof.theory.formulas.arithmetic import Array
 
 # An `Array` holds doubles, and this holds 64-bit integers.
@@ -175,14 +174,14 @@ _define(operator.getitem, None, lambda builder, array, index: builder.load(_elem
 _define(operator.setitem, types.void, _assign)
 
 
-def _view(typing: Any, array: Any, first: Any, rows: Any, columns: Any) -> Any:
+def _view(array: Any, first: Any, rows: Any, columns: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return cgutils.make_anonymous_struct(builder, [address_of(builder, *args[:2]), *args[2:]])
 
     return array(array, *[types.int64] * 3), emit
 
 
-def _transfer(typing: Any, target: Any, source: Any) -> Any:
+def _transfer(target: Any, source: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         addresses = (builder.extract_value(array, 0) for array in args)
         cgutils.raw_memcpy(builder, *addresses, _size(context, builder, source, args[1]), 8)

@@ -7,7 +7,7 @@ from backproof.impl.compiled.interpreter import evaluate
 from backproof.impl.compiled.lanes import WIDTH, Lanes, fma, load, splat, store, total
 from backproof.impl.compiled.layout import Net, Point
 from backproof.impl.compiled.memory import Indices
-from backproof.impl.compiled.vectors import combine
+from backproof.impl.compiled.vectors import combine, fewer
 from backproof.theory.formulas.arithmetic import Array
 
 
@@ -77,7 +77,7 @@ def step(net: Net, weights: Array, j: int, rate: float) -> None:
 def _four_samples(j: int, samples: int, p: int) -> tuple[int, int, int, int]:
     """Where the inputs of samples j to j + 3 start. The last sample stands in for those past the end."""
     last = samples - 1
-    return j * p, min(j + 1, last) * p, min(j + 2, last) * p, min(j + 3, last) * p
+    return j * p, fewer(j + 1, last) * p, fewer(j + 2, last) * p, fewer(j + 3, last) * p
 
 
 @called
@@ -103,7 +103,7 @@ def _hidden_pass(net: Net, weights: Array, point: Point) -> None:
     project(net.inputs, weights, point.z, net.samples, p, units)
     first = 0
     while first < net.samples:
-        count = min(net.batch, net.samples - first)
+        count = fewer(net.batch, net.samples - first)
         for i in range(0, count * units, WIDTH):
             store(g.registers, i, load(point.z, first * units + i))
         evaluate(g, count * units)
@@ -122,7 +122,7 @@ def _hidden_pass(net: Net, weights: Array, point: Point) -> None:
 def _output_pass(net: Net, point: Point) -> None:
     f, first = net.f, 0
     while first < len(point.s):
-        count = min(net.capacity, len(point.s) - first)
+        count = fewer(net.capacity, len(point.s) - first)
         for k in range(0, count, WIDTH):
             store(f.registers, k, load(point.s, first + k))
         evaluate(f, count)

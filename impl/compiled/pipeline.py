@@ -4,24 +4,20 @@ Left to itself, numba optimises and assembles each function, and does so again i
 only translates them, with the few of its passes that such plain code needs, and LLVM sees the whole once.
 """
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import numba
 from llvmlite import binding, ir
-from numba import types
-from numba.core import compiler, typed_passes, untyped_passes
+from numba.core import compiler, typed_passes, typing, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin
+from numba.core.cpu import CPUContext
 
-from backproof.impl.compiled.llvm import WORD
+from backproof.impl.compiled.llvm import WORD, intrinsic
 from backproof.impl.compiled.memory import BlockType, read_field
 
 # The name under which each file of machine code offers its function, which takes the address of a block.
@@ -30,15 +26,37 @@ SYMBOL = "backproof_entry"
 _PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,
-    untyped_passes.IRProcessing,
     untyped_passes.GenericRewrites,
-    untyped_passes.ReconstructSSA,
     typed_passes.NopythonTypeInference,
-    typed_passes.PreLowerStripPhis,
-    typed_passes.IRLegalization,
     typed_passes.NativeLowering,
     typed_passes.NoPythonBackend,
 )
+
+
+class _Typing(typing.Context):  # type: ignore[misc]
+    def load_additional_registries(self) -> None:
+        from numba.core.typing import mathdecl
+
+        self.install_registry(mathdecl.registry)
+
+
+class _Target(CPUContext):  # type: ignore[misc]
+    """It knows numbers, tuples, `range` and `math`. NumPy's rules are left out, as they are slow."""
+
+    def load_additional_registries(self) -> None:
+        # Importing each of these registers it.
+        from numba.cpython import builtins, iterators, mathimpl, numbers, rangeobj, tupleobj  # noqa: F401
+
+        self.install_registry(mathimpl.registry)
+
+    def post_lowering(self, module: Any, library: Any) -> None:
+        """Our code allocates nothing, so it does without numba's runtime."""
+
+
+@cache
+def target() -> Any:
+    """Unlike `numba.njit`, it ignores NUMBA_DISABLE_JIT: our vector type exists only in machine code."""
+    return _Target(_Typing())
 
 
 class _Translation(JITCodeLibrary):  # type: ignore[misc]
@@ -52,12 +70,7 @@ class _Translation(JITCodeLibrary):  # type: ignore[misc]
         self.text = str(module)
 
     def add_linking_library(self, library: Any) -> None:
-        # Our code allocates nothing, so it has no use for numba's runtime.
-        if library is not rtsys.library:
-            self.callees.append(library)
-
-    def get_llvm_str(self) -> str:
-        return self.text
+        self.callees.append(library)
 
 
 class _Translator(compiler.CompilerBase):  # type: ignore[misc]
@@ -75,7 +88,7 @@ def _translated(function: Callable[..., Any], arguments: tuple[Any, ...], inline
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.error_model, flags.forceinline = "numpy", inline
-    contexts = cpu_target.typing_context, cpu_target.target_context
+    contexts = target().typing_context, target()
     return compiler.compile_extra(*contexts, function, arguments, None, flags, {}, pipeline_class=_Translator)
 
 
@@ -87,26 +100,23 @@ def _call(context: Any, builder: Any, translated: Any, values: Any) -> Any:
 def make_callable(function: Callable[..., Any], *, inline: bool) -> None:
     """Let compiled code call the function. It is translated once for each set of argument types."""
 
-    class Typing(AbstractTemplate):  # type: ignore[misc]
-        key = function
+    def define(*arguments: Any) -> Any:
+        translated = _translated(function, arguments, inline)
 
-        def generic(self, arguments: Any, keywords: Any) -> Any:
-            return _translated(function, tuple(map(types.unliteral, arguments)), inline).signature
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            context.add_linking_libs([translated.library])
+            return _call(context, builder, translated, values)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        translated = _translated(function, signature.args, inline)
-        context.add_linking_libs([translated.library])
-        return _call(context, builder, translated, values)
+        return translated.signature, emit
 
-    infer_global(function, types.Function(Typing))
-    lower_builtin(function, types.VarArg(types.Any))(emit)
+    intrinsic(define, function)
 
 
 def machine_code(function: Callable[..., None], arguments: BlockType) -> bytes:
     """An object file for this processor, with the function as `SYMBOL`."""
-    with global_compiler_lock, _jit_enabled():
+    with global_compiler_lock, _uncollected():
         context, translated = (
-            cpu_target.target_context,
+            target(),
             _translated(function, (*arguments.fields.values(),), True),
         )
         front = context.create_module("entry")
@@ -122,13 +132,13 @@ def machine_code(function: Callable[..., None], arguments: BlockType) -> bytes:
         builder.ret_void()
         module = binding.parse_assembly(str(front))
         for library in dict.fromkeys(_with_callees(translated.library)):
-            module.link_in(binding.parse_assembly(library.get_llvm_str()))
+            module.link_in(binding.parse_assembly(library.text))
         return _assembled(module, context.codegen()._tm)
 
 
 def _with_callees(library: Any) -> Iterator[Any]:
     yield library
-    for callee in dict.fromkeys(getattr(library, "callees", ())):
+    for callee in dict.fromkeys(library.callees):
         yield from _with_callees(callee)
 
 
@@ -136,7 +146,7 @@ def _assembled(module: Any, processor: Any) -> bytes:
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != SYMBOL:
             symbol.linkage = "internal"
-    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options = binding.create_pipeline_tuning_options(speed_level=3)
     # Our loops are written on vectors already.
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     passes = binding.create_pass_builder(processor, options)
@@ -145,10 +155,12 @@ def _assembled(module: Any, processor: Any) -> bytes:
 
 
 @contextmanager
-def _jit_enabled() -> Iterator[None]:
-    """Our vector type exists only in machine code, so NUMBA_DISABLE_JIT applies to the user's code alone."""
-    users, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+def _uncollected() -> Iterator[None]:
+    """The garbage collector would spend a tenth of the time on objects that are still in use."""
+    collecting = gc.isenabled()
+    gc.disable()
     try:
         yield
     finally:
-        numba.config.DISABLE_JIT = users
+        if collecting:
+            gc.enable()

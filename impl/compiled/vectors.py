@@ -16,7 +16,7 @@ def larger(a: float, b: float) -> float:
 
 @inlined
 def fewer(a: int, b: int) -> int:
-    """`min`, which numba takes far longer to compile."""
+    """`min`, which compiled code does not have."""
     return a if a < b else b
 
 

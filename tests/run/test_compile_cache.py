@@ -30,7 +30,7 @@ class Outer(NamedTuple):
 
 def gather(first: int, outer: Outer, found: Array) -> None:
     for i in range(len(outer.inner.places)):
-        found[i] = outer.table[outer.inner.places[i], max(first, outer.offset)] * outer.inner.scale
+        found[i] = outer.table[outer.inner.places[i], first * outer.offset] * outer.inner.scale
 
 
 @pytest.fixture(autouse=True)
