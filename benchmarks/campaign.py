@@ -18,4 +18,4 @@ if __name__ == "__main__":
     ]
     turns = [[measured(*command)[0] for command in commands] for _ in range(3)]
     ours, plain = map(min, zip(*turns, strict=True))
-    print(f"{cases} cases: backproof {ours:.1f} s, the plain script {plain:.1f} s, ratio {plain / ours:.1f}")
+    print(f"{cases} cases: backproof {ours:.2f} s, the plain script {plain:.1f} s, ratio {plain / ours:.2f}")

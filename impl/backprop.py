@@ -20,6 +20,7 @@ from backproof.theory.objective import (
 
 # Past this many multiplications, Arb's own matrix product repays the conversions.
 _LARGE_PRODUCT = 2000
+_BALL_PRODUCTS = np.vectorize(ball_product, [object], signature="(i,j),(j,k)->(i,k)")
 
 
 class Pass(NamedTuple):
@@ -145,11 +146,9 @@ class Backprop:
         """left @ right, by the quickest way for their shapes."""
         if left.shape[-1] == 1:
             return left * right
-        if right.ndim == left.ndim > 2 and right.shape[-3] == 1 < left.shape[-3]:
-            joined = left.reshape(*left.shape[:-3], 1, -1, left.shape[-1]) @ right
-            return joined.reshape(*joined.shape[:-3], *left.shape[-3:-1], -1)
-        large = left.ndim == right.ndim == 2 and len(left) > 4 and len(left) * right.size > _LARGE_PRODUCT
-        return ball_product(left, right) if large and self.arithmetic.name == "Arb" else left @ right
+        rows, columns = left.shape[-2:]
+        large = rows > 4 and rows * columns * right.shape[-1] > _LARGE_PRODUCT
+        return _BALL_PRODUCTS(left, right) if large and self.arithmetic.name == "Arb" else left @ right
 
     def _pull(self, output: Array, targets: Array) -> Array:
         loss = self.objective.loss

@@ -35,18 +35,18 @@ class CompiledMeter:
 
     def __init__(self, case: Case, bits: int, *, smooth: bool = True, full_cycles: int = 0) -> None:
         self.case, self.bits, self.smooth, self.full_cycles = case, bits, smooth, full_cycles
-        self.compiled = Compiled(case)
-        self.layout = self.compiled.layout
-        self.buffers = workspace(self.layout), self.compiled.point, self.layout.point()
+        self.trainer = Compiled(case)
+        self.layout = self.trainer.layout
+        self.buffers = workspace(self.layout), self.trainer.point, self.layout.point()
         self.tables = self._tables(0, 0)
 
     def measure(self, stretch: Stretch) -> Measured:
         rows, path = np.empty((len(stretch.rates), self.columns)), self._packed(stretch.paths)
-        plan = self.compiled.arguments(stretch.rates, stretch.orders)
+        plan = self.trainer.arguments(stretch.rates, stretch.orders)
         while True:
             weights = self.layout.pack(stretch.start)
             run = (weights, *plan, path, stretch.eps, EPSILON, self.full_cycles - stretch.first, rows)
-            arguments: tuple[Any, ...] = (self.compiled.net, *self.tables, *self.buffers, *run)
+            arguments: tuple[Any, ...] = (self.trainer.net, *self.tables, *self.buffers, *run)
             measure(*arguments)
             bounded = np.isfinite(rows[:, at.LIPSCHITZ] + rows[:, at.column(at.LOCAL_DELTA, at.BOUND)])
             if bounded.all() or not self._extend_tables(rows):

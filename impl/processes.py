@@ -4,6 +4,7 @@ They do not run the main script again, as those of `multiprocessing` do, so a sc
 """
 
 import faulthandler
+import gc
 import mmap
 import os
 import pickle
@@ -124,6 +125,8 @@ class _Worker:
             if pickled is None:
                 flush_output()
                 if not (pid := _fork()):
+                    # A sweep of the inherited objects would copy every page that holds one.
+                    gc.freeze()
                     Context().run(_serve, theirs, memory, parent, subject)
             else:
                 handles = theirs.fileno(), file.fileno()

@@ -97,8 +97,8 @@ Slopes = Callable[[Formula, Array], list[Array]]
 class Derivatives:
     """The gradient and the Hessian of each batch's error at one set of weights, in any arithmetic.
 
-    `batches.rows` has a row of samples for each batch. `slopes` gives a formula's value and derivatives at
-    an array of points; the first derivative suffices for gradients.
+    `batches.rows` has a row of samples for each batch. An `order` of 1 suffices for gradients. `slopes`
+    gives a formula's value and derivatives at an array of points, in place of the formula's own.
     """
 
     def __init__(
@@ -108,11 +108,11 @@ class Derivatives:
         batches: Batch,
         arithmetic: Arithmetic = FLOAT64,
         slopes: Slopes | None = None,
+        order: int = 2,
     ) -> None:
         def at(formula: Formula, points: Array) -> list[Any]:
-            return [*(slopes(formula, points) if slopes else formula.evaluate(points, 2, arithmetic)), None][
-                :3
-            ]
+            found = slopes(formula, points) if slopes else formula.evaluate(points, order, arithmetic)
+            return [*found, None][:3]
 
         self.objective, self._shares, self._matrices = objective, batches.shares, objective.blocks(weights)
         self.z: list[Array] = []

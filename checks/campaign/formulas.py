@@ -6,6 +6,7 @@ its draws, so that a seed would give other cases in a process that had imported 
 
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from typing import Literal
 
 from hypothesis import strategies as st
@@ -49,7 +50,7 @@ _JOINS: list[Shape] = [
 _FACTORS = _numbers("1 0.5 2 -1 1.5 0.75 -0.5 1.25 0.3 -1.5 0.9 1.7")
 _SHIFTS = _numbers("0 0 0.5 -0.5 1 -1 0.25 -0.3 0.1")
 _COEFFICIENTS = _numbers("1 0.5 0.25 -0.5 0.1 -0.2 0.3 -1")
-_SMALL = st.integers(0, 3)
+_THREE, _SMALL, _FORMS = st.integers(0, 2), st.integers(0, 3), st.integers(0, 5)
 _PICK_SIGMOID, _PICK_OUTER = st.sampled_from(_SIGMOIDS), st.sampled_from(_SIGMOIDS + _SMOOTH)
 _PICK_ANY = st.sampled_from(_SIGMOIDS + _SMOOTH + _JOINS)
 
@@ -79,7 +80,7 @@ def _polynomial(draw: st.DrawFn, x: Expr = VARIABLE) -> Expr:
 
 def _general(draw: st.DrawFn, depth: int) -> Expr:
     """Sums, products and compositions keep (A1)."""
-    match draw(st.integers(0, 5)) if depth else 0:
+    match draw(_FORMS) if depth else 0:
         case 1:
             return _general(draw, depth - 1) + _times(draw(_COEFFICIENTS), _general(draw, depth - 1))
         case 2:
@@ -96,8 +97,12 @@ def _general(draw: st.DrawFn, depth: int) -> Expr:
 KINDS: tuple[Kind, ...] = ("S", "P", "general")
 
 
+# About one formula in three has been drawn before, and can keep its programs.
+_shared = lru_cache(maxsize=256)(Formula)
+
+
 def draw_activation(draw: st.DrawFn, kind: Kind, depth: int = 2) -> Formula:
-    return Formula(
+    return _shared(
         _sigmoid(draw) if kind == "S" else _polynomial(draw) if kind == "P" else _general(draw, depth)
     )
 
@@ -131,6 +136,7 @@ def broken_activations(draw: st.DrawFn) -> Formula:
 
 
 _OFFSETS, _POWERS = _numbers("1 2 5 10 30 100"), _numbers("1 0.75 0.6 0.9 0.51 0.55")
+_WARM_UPS, _DECAYS = _numbers("5 2 10 20"), _numbers("1 0.5 0.1 0.02 2")
 M = VARIABLE
 
 
@@ -139,25 +145,25 @@ def _power(draw: st.DrawFn, powers: st.SearchStrategy[Expr] = _POWERS) -> Expr:
 
 
 def _borderline(draw: st.DrawFn) -> Expr:
-    offset, form = draw(_OFFSETS).value + 2, draw(st.integers(0, 2))
+    offset, form = draw(_OFFSETS).value + 2, draw(_THREE)
     ratio, log = 1 + M / offset, Expr("log", M + offset)
     return [1 / (ratio * log), 1 / (Expr("sqrt", ratio) * log), log / (5 * ratio)][form]
 
 
 def _warm_up(draw: st.DrawFn) -> Expr:
-    length = draw(_numbers("5 2 10 20"))
+    length = draw(_WARM_UPS)
     return Expr("min", (M + 1) / length, (length / (M + 1)) ** draw(_POWERS))
 
 
 def _oscillating(draw: st.DrawFn) -> Expr:
     factors = [(2 + number(-1) ** M) / 3, (2 + Expr("sin", M)) / 3, (1 + Expr("mod", M, number(3))) / 3]
-    return factors[draw(st.integers(0, 2))] * _power(draw)
+    return factors[draw(_THREE)] * _power(draw)
 
 
 # Each stays at or below 1.
 FAMILIES: dict[str, Callable[[st.DrawFn], Expr]] = {
     "power": _power,
-    "inverse-time": lambda draw: 1 / (1 + _times(draw(_numbers("1 0.5 0.1 0.02 2")), M)),
+    "inverse-time": lambda draw: 1 / (1 + _times(draw(_DECAYS), M)),
     "borderline": _borderline,
     "warm-up": _warm_up,
     "oscillating": _oscillating,

@@ -19,7 +19,7 @@ _LAYERS = st.sampled_from([1, 2, 2, 2, 3, 3, 4, MAX_LAYERS])
 _WIDTHS, _OUTPUTS = st.integers(1, 6), st.integers(1, MAX_OUTPUTS)
 _SIZES = st.sampled_from([1, 2, 3, 4, 2, 3, 5, 7, 16])
 _MOMENTA = st.sampled_from([0.0, 0.5, 0.9, 0.9, 0.3, 0.97])
-# A cycle on arrays costs a hundred of the compiled loop's, so fewer of these runs are long.
+# A user's trainer takes longer over a deep network, so fewer of these runs are long.
 _MOST_CYCLES = st.sampled_from([20, 20, 20, 100])
 _LOSSES = st.sampled_from(
     [*[""] * 4, "log(cosh(t))", "where(abs(t) < 0.25, t**2/2, abs(t)/4 - 1/32)", "t**4/4"]

@@ -11,7 +11,8 @@ from backproof.theory.formulas.arithmetic import Array
 
 # The fall from its peak that counts as decay. It only separates `observed` from `undecided`.
 _FALL = 10
-_BINS = 8
+# Where each span of the envelope starts, as a part of the run.
+_SPANS = 10 ** (np.arange(8) / 8 - 1)
 # A gradient counts as lost in rounding only once it is this small a part of the first.
 _VANISHED = 1e-6
 
@@ -119,8 +120,8 @@ def _envelope(cycles: Array, norms: Array) -> tuple[Array, Array]:
     """The largest norm in each of a few spans, equal on a logarithmic axis, of the last nine tenths."""
     if not len(cycles):
         return cycles, norms
-    starts = np.searchsorted(cycles, cycles[-1] * 10 ** (np.arange(_BINS) / _BINS - 1))
-    starts = starts[np.diff(starts, prepend=-1) > 0]
+    starts = np.searchsorted(cycles, cycles[-1] * _SPANS)
+    starts = np.array(sorted(set(starts.tolist())))
     return cycles[starts], np.maximum.reduceat(norms, starts)
 
 

@@ -10,6 +10,8 @@ from backproof.theory.objective import Objective
 MPMATH_WORK = 4e5
 # Of a larger network, the routine checks in high precision take a part.
 PRECISE_WEIGHTS = 8000
+# The most that fit in two machine words, up to which Arb allocates no memory and is a third quicker.
+SCREEN_DIGITS = 37
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,8 @@ class Effort:
     # Cycles to rerun in high precision; None for as many as `rerun_work` allows.
     rerun_cycles: int | None = None
     rerun_work: float = 1.5e5
-    # Without this, even a short rerun is in Arb. The step that decides the verdict is not affected.
-    mpmath_rerun: bool = True
+    # Whether each check in high precision is first tried in Arb at `SCREEN_DIGITS`, which can only pass it.
+    screened: bool = False
     gradient_work: float = 6e3
     ladder_work: float = 4e4
     # For measuring ψ after every step, which takes J passes over the data in each cycle.
@@ -42,7 +44,7 @@ THOROUGH = Effort()
 BRISK = Effort(
     rerun_work=0,
     gradient_work=0,
-    mpmath_rerun=False,
+    screened=True,
     checkpoints=1,
     probes=1,
     table_bits=5,

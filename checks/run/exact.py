@@ -15,7 +15,7 @@ from backproof.checks.run.effort import (
     step_work,
 )
 from backproof.checks.run.judging import median
-from backproof.checks.run.ladder import Climb, climb_floats, climb_own
+from backproof.checks.run.ladder import Climb, climb_floats, climb_own, screen_own
 from backproof.checks.run.sweep import Sweep
 from backproof.theory.lemmas.limits import POWERS, Quantities
 from backproof.theory.objective import Objective
@@ -38,6 +38,8 @@ def exact_findings(run: Sweep, *, confirm: bool = True) -> list[Finding]:
             single = case.excerpt(cycle, weights, *sizes)
             if theirs and theirs.rerun:
                 climb = climb_floats(single, theirs.rerun, theirs.eps, effort, confirm=confirm)
+            elif effort.screened and (passed := screen_own(single)):
+                climb, run.reruns[cycle] = passed[0], (single, passed[1])
             else:
                 climb = climb_own(single, plotted=effort.illustrate and not climbs)
             if climb:
@@ -92,7 +94,7 @@ def _finding(run: Sweep, claim: str, climbs: dict[int, Climb], part: Objective, 
         seen = [
             f"{order:.3f} for {symbols[i]}" for i, order in zip(places, orders.values(), strict=True) if order
         ]
-        summary += f". Order in η: {', '.join(seen)}." if seen else ", which is zero."
+        summary += f". Order in η: {', '.join(seen)}." if seen else "." if sized else ", which is zero."
     exhibits = [_plot(*next(iter(climbs.items())), places, symbols)] if run.effort.illustrate else []
     # Floats cannot always resolve a limit, and the other strengths still answer for such a trainer.
     required, suspect = run.trajectory is None, bool(off) and not confirm

@@ -1,17 +1,17 @@
 """sympy's gradient against the hand-written ones, at the run's own weights."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from backproof.checks.exhibits import Listing
 from backproof.checks.findings import Finding, Verdict, counted
-from backproof.checks.run.effort import PRECISE_WEIGHTS, part_taken, step_work
+from backproof.checks.run.effort import PRECISE_WEIGHTS, SCREEN_DIGITS, Effort, part_taken, step_work
 from backproof.checks.run.sweep import Sweep
 from backproof.impl.backprop import Backprop
 from backproof.impl.rounding import gradient_allowances
-from backproof.impl.training import own_trainer
-from backproof.theory.formulas.arithmetic import FLOAT64, Arithmetic, Array, mpmath_numbers
+from backproof.theory.formulas.arithmetic import FLOAT64, Arithmetic, Array, arb_numbers, mpmath_numbers
 from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.intervals import EPSILON
 from backproof.theory.gradients import Derivatives, Slopes, derivation
@@ -22,10 +22,10 @@ _ROWS_AT_A_TIME = 4096
 
 
 def gradient_finding(run: Sweep) -> Finding:
-    """In float64 on every sample, and in mpmath on as many as the budget allows."""
-    objective, digits = run.case.objective, run.effort.digits
-    samples = int(np.clip(run.effort.gradient_work // step_work(objective), 1, objective.samples))
-    evidence: dict[str, Any] = {"equals_equations_4_and_5": derivation().equals_paper, "digits": digits}
+    """In float64 on every sample, and in high precision on as many as the budget allows."""
+    objective = run.case.objective
+    samples = min(max(int(run.effort.gradient_work // step_work(objective)), 1), objective.samples)
+    evidence: dict[str, Any] = {"equals_equations_4_and_5": derivation().equals_paper}
     derived = "\n".join(f"{name}: {slope}" for name, slope in derivation().text.items())
     exhibits = [
         Listing("sympy's slopes, for a unit g(z) with z = Z + w h and a = ∂e/∂g, and for each loss", derived)
@@ -38,10 +38,10 @@ def gradient_finding(run: Sweep) -> Finding:
         return finding(Verdict.REFUTED, "sympy's derivatives of E are not the paper's (4) and (5).")
     in_floats, in_mpmath, cycles = [], [], []
     for cycle, weights in run.probes(run.effort.probes, final=True):
-        rows = np.roll(np.arange(objective.samples), -cycle - run.case.batching.seed)[:samples]
+        rows = (np.arange(samples) + (cycle + run.case.batching.seed) % objective.samples) % objective.samples
         with np.errstate(all="ignore"):
             part, its_weights = objective.on(rows).narrowed(weights, PRECISE_WEIGHTS)
-            fine, wrong = _in_mpmath(part, its_weights, digits)
+            fine, wrong, evidence["digits"] = _in_high_precision(part, its_weights, run.effort)
             rough, off = (fine, False) if wrong else _in_floats(run, weights)
         if wrong or off:
             evidence |= {"cycle": cycle, "difference": rough}
@@ -70,18 +70,18 @@ def gradient_finding(run: Sweep) -> Finding:
         Verdict.OBSERVED,
         f"sympy's gradient {source}. At {counted(len(cycles), 'point')} of the run, the hand-written one "
         f"is within {max(in_floats):.1e} of it in float64, and within {max(in_mpmath):.1e} at "
-        f"{digits} digits{part_taken(part, objective)}.",
+        f"{evidence['digits']} digits{part_taken(part, objective)}.",
     )
 
 
 def _derived(
     objective: Objective, weights: Array, numbers: Arithmetic, slopes: Slopes | None = None
 ) -> Array:
-    slopes = slopes or (lambda formula, points: formula.evaluate(points, 1, numbers))
-    parts = np.array_split(np.arange(objective.samples), -(-objective.samples // _ROWS_AT_A_TIME))
+    everything = np.arange(objective.samples)
+    parts = (everything[first : first + _ROWS_AT_A_TIME] for first in everything[::_ROWS_AT_A_TIME])
     weights = numbers.array(weights)
     gradients = [
-        Derivatives(objective, weights, Batch(rows[None]), numbers, slopes).gradients() for rows in parts
+        Derivatives(objective, weights, Batch(rows[None]), numbers, slopes, 1).gradients() for rows in parts
     ]
     return np.concatenate(gradients).sum(axis=0)  # type: ignore[no-any-return]
 
@@ -91,7 +91,7 @@ def _in_floats(run: Sweep, weights: Array) -> tuple[float, bool]:
 
     The error is NaN if rounding has no finite bound, so that the point counts neither way.
     """
-    objective, used = run.case.objective, own_trainer(run.case).gradient(weights)
+    objective, used = run.case.objective, run.meter.trainer.gradient(weights)
     gaps = np.abs(used - _derived(objective, weights, FLOAT64))
     if gaps.max() <= 4 * EPSILON * np.abs(used).max() < np.inf:
         return float(gaps.max()), False
@@ -105,18 +105,28 @@ def _in_floats(run: Sweep, weights: Array) -> tuple[float, bool]:
     return float(gaps.max()), bool((gaps > allowance).any())
 
 
-def _in_mpmath(objective: Objective, weights: Array, digits: int) -> tuple[float, bool]:
-    """The largest difference, and whether it is real: one that rounding caused shrinks with more digits."""
-    difference, size = _difference(objective, weights, digits)
-    if not difference > size * 10.0 ** (8 - digits):
-        return difference, False
-    return difference, _difference(objective, weights, digits + _MORE_DIGITS)[0] > difference / 2
+def _in_high_precision(objective: Objective, weights: Array, effort: Effort) -> tuple[float, bool, int]:
+    """The largest difference, whether it is real, and the digits that it was found at.
+
+    A difference that rounding caused shrinks with more digits.
+    """
+    for library, digits in [(arb_numbers, SCREEN_DIGITS)] * effort.screened + [
+        (mpmath_numbers, effort.digits)
+    ]:
+        difference, size = _difference(objective, weights, library(digits))
+        if difference <= size * 10.0 ** (8 - digits):
+            return difference, False, digits
+    more = mpmath_numbers(digits + _MORE_DIGITS)
+    real = not np.isnan(difference + size) and _difference(objective, weights, more)[0] > difference / 2
+    return difference, real, digits
 
 
-def _difference(objective: Objective, weights: Array, digits: int) -> tuple[float, float]:
+def _difference(
+    objective: Objective, weights: Array, precision: AbstractContextManager[Arithmetic]
+) -> tuple[float, float]:
     from backproof.theory.formulas.sympy_slopes import sympy_slopes
 
-    with mpmath_numbers(digits) as numbers:
+    with precision as numbers:
 
         def slopes(formula: Formula, points: Array) -> list[Array]:
             value, slope = sympy_slopes(formula, points, numbers)
@@ -126,4 +136,6 @@ def _difference(objective: Objective, weights: Array, digits: int) -> tuple[floa
 
         derived = _derived(objective, weights, numbers, slopes)
         gap = derived - Backprop(objective, numbers).gradient(numbers.array(weights))
+        if numbers.name == "Arb":
+            gap = np.array([ball.abs_upper() for ball in gap])
         return float(np.abs(gap.astype(float)).max()), float(np.abs(derived.astype(float)).max())

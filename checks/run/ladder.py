@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backproof.checks.run.effort import Effort
+from backproof.checks.run.effort import SCREEN_DIGITS, Effort
 from backproof.checks.run.sweep import Meter, meter_for
 from backproof.impl.case import Case
 from backproof.impl.compiled import rows as at
 from backproof.impl.defaults import curvature_bound
 from backproof.impl.training import OnArrays
 from backproof.impl.trajectory import Trajectory
-from backproof.theory.formulas.arithmetic import FLOAT64, Arithmetic, Array, arb_numbers, mpmath_numbers
+from backproof.theory.formulas.arithmetic import Arithmetic, Array, arb_numbers, mpmath_numbers
 from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.global_state import settings_released
 from backproof.theory.gradients import Derivatives
@@ -39,7 +39,15 @@ class Rung(NamedTuple):
 
     rate: float
     scaled: list[Array]
-    noise: list[float]
+    noise: Array
+
+
+class Trial(NamedTuple):
+    """A trainer's weights after each step at one rate, and the meter's allowances for its rounding."""
+
+    rate: float
+    path: Array
+    allowances: Array
 
 
 class Extrapolation(NamedTuple):
@@ -67,29 +75,33 @@ class Climb:
 
 
 class Ladder:
-    """One cycle of `case`, which visits its samples in their own order, in one arithmetic."""
+    """One cycle of `case`, which visits its samples in their own order, in one arithmetic.
 
-    def __init__(self, case: Case, numbers: Arithmetic) -> None:
+    With `rough` limits, those are computed in float64, where they may lose digits by cancellation.
+    """
+
+    def __init__(self, case: Case, numbers: Arithmetic, *, rough: bool = False) -> None:
         self.case, self.numbers, self.inertia = case, numbers, case.inertia.exactly(numbers)
         self.start, self._trainer = numbers.array(case.start), OnArrays(case, arithmetic=numbers)
         self._batches = case.batching.table(case.orders[0])
-        derivatives = Derivatives(case.objective, self.start, self._batches, numbers)
-        self._gradients = derivatives.gradients()
-        self.limits = [part.astype(float) for part in limits(derivatives, self._gradients, self.inertia)]
+        at_start = Derivatives(case.objective, self.start, self._batches, numbers, order=1 if rough else 2)
+        self._gradients = at_start.gradients()
+        if rough:
+            at_start = Derivatives(case.objective, case.start, self._batches)
+            self.limits = [*limits(at_start, self._gradients.astype(float), case.inertia)]
+        else:
+            self.limits = [part.astype(float) for part in limits(at_start, self._gradients, self.inertia)]
         total = self._gradients.sum(axis=0)
-        self._square, (self._error, self._hidden) = total @ total, self._state(self.start)
-        self._size = 1 + np.abs(case.start).max() + abs(float(self._error))
-        self._size += np.abs(self._hidden.astype(float)).max()
-        self._z = [z.astype(float) for z in derivatives.z]
+        self._square, self._z = total @ total, at_start.z
 
-    def _state(self, weights: Array) -> tuple[Any, Array]:
-        """E, and the output of every hidden unit on every sample."""
-        backprop = self._trainer.backprop
-        rows, shares = self._batches
+    def _states(self, weights: Array) -> tuple[Array, Array]:
+        """For each row of weights, E, and the output of every hidden unit on every sample."""
+        backprop, (rows, shares) = self._trainer.backprop, self._batches
         forward = backprop.forward(
             weights, rows.ravel(), None if shares is None else shares.reshape(-1, 1), order=0
         )
-        return backprop.error(weights, forward), np.concatenate(forward.hidden, axis=None)
+        hidden = np.concatenate([h.reshape(len(weights), -1) for h in forward.hidden], axis=1)
+        return backprop.error(weights, forward), hidden
 
     def at_breakpoint(self, rate: float) -> bool:
         """Whether a second derivative may jump within reach of a cycle at this rate, and void the limits."""
@@ -114,29 +126,51 @@ class Ladder:
 
     def spare_digits(self) -> int:
         """Those that g″ or f″ may lose beside a removable point, which weights near 0 come close to."""
-        sizes = np.abs(np.concatenate(self._z, axis=None))
+        sizes = np.abs(np.concatenate(self._z, axis=None).astype(float))
         return int(-6 * np.log10(sizes.min(where=sizes > 0, initial=1e-16)))
 
-    def own_rung(self, rate: float) -> Rung:
-        """From the hand-written trainer, in this arithmetic."""
-        self._trainer.state = {}
-        path = self._trainer.path(self.start, self.numbers.array([rate]), self.case.orders)
-        return self.rung(rate, path, [self._size * 10.0 ** (10 - self.numbers.digits)] * 4)
+    def own_paths(self, rates: Sequence[float]) -> Array:
+        """From the hand-written trainer, in this arithmetic, as steps × rates × weights."""
+        self._trainer.state, starts = {}, self.start[None].repeat(len(rates), axis=0)
+        return self._trainer.path(starts, self.numbers.array(rates)[None, :, None], self.case.orders)
 
-    def rung(self, rate: float, path: Array, allowances: Sequence[float]) -> Rung:
-        """`path` has the weights after each step."""
-        eta, z = self.numbers.array([rate])[0], np.concatenate([self.start[None], path])
+    def own_rungs(self, rates: Sequence[float]) -> list[Rung]:
+        return self.rungs(rates, self.own_paths(rates))
+
+    def their_rungs(self, trials: Sequence[Trial]) -> list[Rung]:
+        rates, paths, allowances = zip(*trials, strict=True)
+        return self.rungs(rates, self.numbers.array(np.stack(paths, axis=1)), allowances)
+
+    def rungs(
+        self, rates: Sequence[float], paths: Array, allowances: Any = None, lost: int = 10
+    ) -> list[Rung]:
+        """`paths` are steps × rates × weights. Without `allowances`, rounding has cost `lost` digits."""
+        eta = self.numbers.array(rates)[:, None]
+        z = np.concatenate([np.broadcast_to(self.start, (1, *paths.shape[1:])), paths])
         effective = self.inertia.effective(eta)
         if self.case.momentum:
             buffers = self.inertia.buffers((z[:-1] - z[1:]) / eta, self.start * 0)
             z[1:] -= buffers * (self.inertia.lag * effective)
-        error, hidden = self._state(z[-1])
-        delta = np.array([self._square * effective + (error - self._error)])
-        rho = np.diff(z, axis=0) + self._gradients * effective
-        found = Quantities(z[1:] - self.start, hidden - self._hidden, rho, delta)
-        powers = [np.float64(float(effective)) ** power for power in POWERS]
-        scaled = [FLOAT64.array(part) / power for part, power in zip(found, powers, strict=True)]
-        return Rung(rate, scaled, [error / power for error, power in zip(allowances, powers, strict=True)])
+        errors, hidden = self._states(np.concatenate([self.start[None], z[-1]]))
+        if allowances is None:
+            size = 1 + np.abs(self.case.start).max() + abs(float(errors[0]))
+            size += np.abs(hidden[0].astype(float)).max()
+            allowances = [[size * 10.0 ** (lost - self.numbers.digits)] * len(POWERS)] * len(rates)
+        found = Quantities(
+            move=(z[1:] - self.start).swapaxes(0, 1),
+            psi=hidden[1:] - hidden[0],
+            rho=(z[1:] - z[:-1] + self._gradients[:, None] * effective).swapaxes(0, 1),
+            delta=effective * self._square + (errors[1:] - errors[0])[:, None],
+        )
+        parts, powers = [part.astype(float) for part in found], effective.astype(float) ** POWERS
+        return [
+            Rung(
+                rate,
+                [part[i] / power for part, power in zip(parts, powers[i], strict=True)],
+                allowances[i] / powers[i],
+            )
+            for i, rate in enumerate(rates)
+        ]
 
     def compare(self, upper: Rung, lower: Rung) -> list[Extrapolation]:
         ratio, extrapolations = upper.rate / lower.rate, []
@@ -155,19 +189,41 @@ class Ladder:
         return extrapolations
 
 
+def screen_own(case: Case) -> tuple[Climb, Array] | None:
+    """A quick pass, or None: one low rung that is already as near to every limit as two would be required.
+
+    The same steps also take the cycle at its own rate. That path is returned, for the claim on precision.
+    """
+    rate = float(case.rates[0])
+    if not (low := rate * _JUDGING[-1]) > _LEAST_RATE:
+        return None
+    with arb_numbers(SCREEN_DIGITS) as numbers:
+        ladder = Ladder(case, numbers, rough=True)
+        paths = ladder.own_paths([rate, low])
+        # Too little room for rounding only sends the cycle on to the whole ladder.
+        (rung,), found = ladder.rungs([low], paths[:, 1:], lost=1), []
+        path = paths[:, 0].astype(float)
+    for limit, scaled, noise in zip(ladder.limits, rung.scaled, rung.noise.tolist(), strict=True):
+        size, reached, gap = np.abs([limit, scaled, scaled - limit]).reshape(3, -1).max(axis=1).tolist()
+        found.append(Extrapolation(size, reached, gap, 4 * size * _JUDGING[0] + noise, math.nan))
+    if not all(c.gap <= c.tolerance < (1e-6 * c.limit if c.limit > c.tolerance else 1e-6) for c in found):
+        return None
+    return Climb([rung], found, [False] * len(found), [True] * len(found)), path
+
+
 def climb_own(case: Case, *, plotted: bool) -> Climb | None:
-    """None at a breakpoint. Arb does the screening, as it is several times faster than mpmath."""
+    """None at a breakpoint. Arb judges, as it is several times faster than mpmath, which confirms a miss."""
     rate = max(float(case.rates[0]), _LEAST_RATE)
     with arb_numbers(_digits(rate * _JUDGING[-1])) as numbers:
         ladder = Ladder(case, numbers)
         if ladder.at_breakpoint(rate * _JUDGING[0]):
             return None
-        rungs = [ladder.own_rung(rate * part) for part in _PLOTTED * plotted + _JUDGING]
+        rungs = ladder.own_rungs([rate * part for part in _PLOTTED * plotted + _JUDGING])
         extrapolations = ladder.compare(*rungs[-2:])
     if any(found.broken for found in extrapolations):
         with mpmath_numbers(_digits(rate * _CONFIRMING[-1]) + ladder.spare_digits()) as numbers:
             ladder = Ladder(case, numbers)
-            extrapolations = ladder.compare(*(ladder.own_rung(rate * part) for part in _CONFIRMING))
+            extrapolations = ladder.compare(*ladder.own_rungs([rate * part for part in _CONFIRMING]))
     resolved = [
         c.gap <= c.tolerance and (c.tolerance < c.limit / 10 or c.tolerance < 1e-6) for c in extrapolations
     ]
@@ -178,7 +234,7 @@ def climb_own(case: Case, *, plotted: bool) -> Climb | None:
 
 def _digits(rate: float) -> int:
     """Enough to leave 30 in a difference of order η², rounded up to whole machine words."""
-    return 19 * math.ceil((30 - 2 * math.log10(min(rate, 1))) / 19)
+    return 19 * math.ceil((31 - 2 * math.log10(min(rate, 1))) / 19) - 1
 
 
 def climb_floats(
@@ -198,16 +254,14 @@ def climb_floats(
         if not top > 0 or ladder.at_breakpoint(top):
             return None
         trials = [_trial(case, rerun, meter, top / 4**k) for k in range(3)]
-        rungs = [ladder.rung(rate, numbers.array(path), allowances) for rate, path, allowances in trials]
+        rungs = ladder.their_rungs(trials)
         extrapolations = ladder.compare(*rungs[:2])
         confirmed = _off(ladder, rungs)
     if any(confirmed):
         with (mpmath_numbers if confirm else arb_numbers)(_DIGITS) as numbers:
             ladder = Ladder(case, numbers)
-            theirs = _off(
-                ladder, [ladder.rung(rate, numbers.array(path), errors) for rate, path, errors in trials]
-            )
-            right = [ladder.own_rung(rate) for rate, _, _ in trials]
+            theirs = _off(ladder, ladder.their_rungs(trials))
+            right = ladder.own_rungs([trial.rate for trial in trials])
             fair = [
                 not (a.broken or b.broken)
                 for a, b in zip(ladder.compare(*right[:2]), ladder.compare(*right[1:]), strict=True)
@@ -218,14 +272,11 @@ def climb_floats(
     )
 
 
-def _trial(
-    case: Case, rerun: Callable[[Case], Trajectory], meter: Meter, rate: float
-) -> tuple[float, Array, list[Any]]:
-    """The trainer's path at this rate, and the meter's allowances for its rounding."""
+def _trial(case: Case, rerun: Callable[[Case], Trajectory], meter: Meter, rate: float) -> Trial:
     case = replace(case, given_rates=np.array([rate]))
     with settings_released():
         steps = rerun(case)
-    return rate, steps.weights[1:], meter.measure(steps.stretch(case, 0, 1)).rows[0, _ALLOWANCES].tolist()
+    return Trial(rate, steps.weights[1:], meter.measure(steps.stretch(case, 0, 1)).rows[0, _ALLOWANCES])
 
 
 def _off(ladder: Ladder, rungs: list[Rung]) -> list[bool]:

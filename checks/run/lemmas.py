@@ -53,7 +53,7 @@ def lemma_findings(run: Sweep, *, confirm: bool = True) -> list[Finding]:
     if case.is_papers:
         sups = () if run.effort.tight_constants else tabulated(run.effort.table_bits)
         values = constants(PaperNetwork(case.objective), largest_weights(run), *sups)
-    bounds = factors(values) if values else {}
+    bounds, constants_shown = (factors(values), shown(values)) if values else ({}, {})
     rerun = run.trajectory is None or run.trajectory.rerun is not None
     exact = {finding.claim: finding for finding in exact_findings(run, confirm=confirm)} if rerun else {}
 
@@ -62,32 +62,34 @@ def lemma_findings(run: Sweep, *, confirm: bool = True) -> list[Finding]:
         premise = unmet_premise(measured[claim.replace("exact", "local")][-1], case)
         if claim in measured and premise in (None, PERMUTATION):
             finding = _annotated(
-                judge(run, measured[claim], bounds, confirm=confirm and not premise), run, values
+                judge(run, measured[claim], bounds, confirm=confirm and not premise),
+                run,
+                bounds,
+                constants_shown,
             )
             return _outside_premise(finding, run, premise) if premise else finding
         if premise or not rerun:
             why = premise.unmet if premise else "A recorded run cannot be rerun at smaller rates."
             return Finding(claim, run.subject, Verdict.SKIPPED, why)
-        return _annotated(exact[claim], run, values)
+        return _annotated(exact[claim], run, bounds, constants_shown)
 
     return [*map(on, lemma_claims(case))]
 
 
-@own_settings()
-def _annotated(finding: Finding, run: Sweep, values: Constants | None) -> Finding:
-    """With the constants, and the count of the cycles on which Lemma 4.5 forces E down."""
+def _annotated(finding: Finding, run: Sweep, bounds: dict[str, float], values: dict[str, Any]) -> Finding:
+    """With the constants as `values` show them, and the count of the cycles on which Lemma 4.5 forces E down."""
     evidence, summary, exhibits = dict(finding.evidence), finding.summary, [*finding.exhibits]
     sums, informative = run.tally.sums, run.tally.sums.informative
     if values and finding.claim.endswith("paper"):
-        evidence["constants"] = shown(values)
-        informative = run.tally.census.below(-1, float(1 / values.C8) if values.C8 > 0 else math.inf)
+        evidence["constants"] = values
+        informative = run.tally.census.below(-1, 1 / bounds["C8"] if bounds["C8"] else math.inf)
     if finding.claim in LEMMAS:
         evidence["informative_cycles"] = min(informative, evidence["cycles"])
     match finding.claim:
         case "lemma-4.4.paper" | "lemma-4.4.local":
             evidence["psi_measured_in_full_cycles"] = min(run.meter.full_cycles, run.tally.cycles)
         case "lemma-4.5.local" if finding.holds:
-            summary += f" It forces E down on {evidence['informative_cycles']:,}."
+            summary += f" On {evidence['informative_cycles']:,} of them the bound proves that E falls."
         case "lemma-4.5.paper" if run.effort.illustrate:
             caption = "Certified upper bounds, computed from the data, the largest ‖w‖ and the formulas."
             names = [name for name in Constants._fields if name.startswith("C")]

@@ -11,7 +11,13 @@ import numpy as np
 from backproof.checks.exhibits import Plot, Series
 from backproof.checks.findings import Finding, Verdict, counted
 from backproof.checks.progress import progress
-from backproof.checks.run.effort import PRECISE_WEIGHTS, affordable_samples, part_taken, step_work
+from backproof.checks.run.effort import (
+    PRECISE_WEIGHTS,
+    SCREEN_DIGITS,
+    affordable_samples,
+    part_taken,
+    step_work,
+)
 from backproof.checks.run.sweep import Sweep
 from backproof.impl.case import Case
 from backproof.impl.cycle import StepError, step_error
@@ -33,12 +39,16 @@ _CENTRES = np.frompyfunc(flint.arb.mid, 1, 1)
 
 
 class _Rerun(NamedTuple):
-    """Some cycles of `case` from its cycle `first` on, which is cycle `shown` of the run."""
+    """Some cycles of `case` from its cycle `first` on, which is cycle `shown` of the run.
+
+    `known` is the precise path of a single cycle, if another check has computed it.
+    """
 
     case: Case
     first: int
     cycles: int
     shown: int
+    known: Array | None = None
 
 
 class _Step(NamedTuple):
@@ -57,12 +67,13 @@ class _Step(NamedTuple):
 
 
 def precision_finding(run: Sweep) -> Finding:
-    reruns, digits = _affordable(run), run.effort.digits
+    reruns = _affordable(run)
+    digits = run.effort.digits if reruns[0].known is None else SCREEN_DIGITS
     kept: dict[int, float] = {}
     parted, steepest = None, None
     work = sum(r.cycles * r.case.objective.samples * step_work(r.case.objective) for r in reruns)
     with (
-        run.effort.precise(work if run.effort.mpmath_rerun else math.inf) as numbers,
+        run.effort.precise(math.inf if run.effort.screened else work) as numbers,
         progress(f"Rerunning at {digits} digits", sum(rerun.cycles for rerun in reruns)) as advance,
     ):
         for step in (step for rerun in reruns for step in _compared(rerun, numbers)):
@@ -116,6 +127,8 @@ def precision_finding(run: Sweep) -> Finding:
 def _affordable(run: Sweep) -> list[_Rerun]:
     """The parts of the run to repeat. Each starts from the float64 run's weights, with momentum at rest."""
     case, effort, samples = run.case, run.effort, run.case.objective.samples
+    if run.reruns and not effort.rerun_cycles:
+        return [_Rerun(single, 0, 1, cycle, path) for cycle, (single, path) in run.reruns.items()]
     cycles = effort.rerun_cycles or int(effort.rerun_work // (step_work(case.objective) * samples))
     if effort.rerun_cycles or cycles >= case.cycles:
         return [_Rerun(case, 0, min(cycles, case.cycles), 0)]
@@ -135,18 +148,15 @@ def _affordable(run: Sweep) -> list[_Rerun]:
 
 def _compared(rerun: _Rerun, numbers: Arithmetic) -> Iterator[_Step]:
     """A step of each cycle, until one of the two runs is no longer finite."""
-    case, earlier = rerun.case, 0.0
-    rule = _centred(case.rule) if numbers.name == "Arb" else case.rule
-    rough, precise = own_trainer(case), OnArrays(replace(case, rule=rule), arithmetic=numbers)
-    weights, exact = case.start, numbers.array(case.start)
+    case, earlier, weights = rerun.case, 0.0, rerun.case.start
+    rough = own_trainer(case)
+    precise = _precise_paths(rerun, numbers) if rerun.known is None else iter([rerun.known])
     for offset in range(rerun.cycles):
         rates, orders = case.rates_from(rerun.first + offset, 1), case.orders_from(rerun.first + offset, 1)
         buffer: Array | None = rough.state.get("momentum_buffer")
         path = np.vstack([weights, rough.path(weights, rates, orders)])
         trajectory = Trajectory(path, rates.repeat(case.steps), EPSILON, case.inertia, buffer=buffer)
-        weights, rounded = path[-1], np.empty_like(path[1:])
-        for k, after in enumerate(precise.steps(exact, numbers.array(rates), orders)):
-            rounded[k] = exact = after
+        weights, rounded = path[-1], next(precise)
         gaps = np.abs(path[1:] - rounded).max(axis=1)
         if not (finite := int(np.isfinite([*gaps, math.nan]).argmin())):
             return
@@ -159,6 +169,18 @@ def _compared(rerun: _Rerun, numbers: Arithmetic) -> Iterator[_Step]:
         if finite < case.steps:
             return
         earlier = gaps[-1]
+
+
+def _precise_paths(rerun: _Rerun, numbers: Arithmetic) -> Iterator[Array]:
+    """For each cycle, the weights after each step, rounded to float64 only once they are computed."""
+    case = rerun.case
+    rule = _centred(case.rule) if numbers.name == "Arb" else case.rule
+    trainer, weights = OnArrays(replace(case, rule=rule), arithmetic=numbers), numbers.array(case.start)
+    for cycle in range(rerun.first, rerun.first + rerun.cycles):
+        rounded, rates = np.empty((case.steps, len(weights))), numbers.array(case.rates_from(cycle, 1))
+        for k, after in enumerate(trainer.steps(weights, rates, case.orders_from(cycle, 1))):
+            rounded[k] = weights = after
+        yield rounded
 
 
 def _centred(rule: Rule) -> Rule:

@@ -41,7 +41,8 @@ Stream = Generator[tuple[Stretch, Measured], None, None]
 class Sweep:
     """A measured run: backproof's own, or that of `trajectory`.
 
-    `checkpoints` are (cycle, weights) from its start to its end, or to its blow-up.
+    `checkpoints` are (cycle, weights) from its start to its end, or to its blow-up. `reruns` has the cycles
+    that a check has already taken in high precision, each as a case and the weights after each step.
     """
 
     case: Case
@@ -51,6 +52,7 @@ class Sweep:
     meter: Meter
     tally: Tally
     checkpoints: list[tuple[int, Array]]
+    reruns: dict[int, tuple[Case, Array]] = field(default_factory=dict)
     _cycles: dict[int, Cycle] = field(default_factory=dict)
 
     @contextmanager
@@ -69,8 +71,8 @@ class Sweep:
     def probes(self, count: int, *, final: bool) -> list[tuple[int, Array]]:
         """Some checkpoints, spread along the run. Without `final`, each is followed by a cycle."""
         options = self.checkpoints if final else self.checkpoints[:-1] or self.checkpoints
-        chosen = np.linspace(0, len(options) - 1, count).round().astype(int)
-        return [options[i] for i in dict.fromkeys(chosen.tolist())]
+        chosen = (round(i * (len(options) - 1) / max(count - 1, 1)) for i in range(count))
+        return [options[i] for i in dict.fromkeys(chosen)]
 
 
 def meter_for(case: Case, effort: Effort, *, smooth: bool = True) -> Meter:

@@ -11,7 +11,9 @@ from backproof.theory.formulas.arithmetic import Array
 
 # Past this the square of a gradient may overflow, so the run counts as having blown up.
 BLOW_UP = 1e100
-_EVENLY_KEPT, _PLOTTED = 4096, 240
+_EVENLY_KEPT = 4096
+# The cycles that are plotted are these powers of their number.
+_PLOTTED = np.linspace(0, 1, 240)
 _PAPER = slice(at.PAPER_DELTA + 1)
 
 
@@ -88,7 +90,7 @@ class Tally:
         self.census = Census(_PAPER.stop + 1)
         self.sums = Sums()
         self.stride = -(-cycles // _EVENLY_KEPT)
-        self.plotted = np.rint(max(cycles, 1) ** np.linspace(0, 1, _PLOTTED)).astype(int) - 1
+        self.plotted = np.rint(max(cycles, 1) ** _PLOTTED).astype(int) - 1
         self._kept: list[tuple[Array, Array]] = []
 
     def add(self, stretch: Stretch, rows: Array) -> None:

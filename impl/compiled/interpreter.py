@@ -8,7 +8,7 @@ import numpy as np
 from backproof.impl.compiled.compiler import called, inlined
 from backproof.impl.compiled.functions import exponentials, hyperbolic, logistic, softplus
 from backproof.impl.compiled.lanes import WIDTH, floor, if_equal, if_less, load, root, store, through_c
-from backproof.impl.compiled.memory import Indices
+from backproof.impl.compiled.memory import Indices, aligned, view
 from backproof.theory.formulas.arithmetic import FLOAT64, Array
 from backproof.theory.formulas.formula import Formula
 from backproof.theory.formulas.primitives import PRIMITIVES
@@ -46,35 +46,33 @@ class Machine(NamedTuple):
     registers: Array
     value: int
     slope: int
+    value_rows: int  # how many rows of `code`, from the first, compute the value
 
 
 def machine(formula: Formula, capacity: int) -> Machine:
     """A machine for the formula and its slope, at up to `capacity` points at a time."""
-    code, constants, outputs = _assemble(formula)
+    code, constants, outputs, value_rows = _assemble(formula)
     # The odd lanes keep registers from falling on the same cache sets.
     stride = capacity + 2 * WIDTH
-    registers = aligned(len(constants) * stride)
+    (registers,) = aligned(len(constants) * stride)
     registers.reshape(-1, stride)[:] = constants[:, None]
     return Machine(
-        code * [1, stride, stride, stride, stride], registers, outputs[0] * stride, outputs[1] * stride
+        code * [1, stride, stride, stride, stride],
+        registers,
+        outputs[0] * stride,
+        outputs[1] * stride,
+        value_rows,
     )
 
 
-def aligned(size: int) -> Array:
-    """Zeros that start on a cache line."""
-    spare = np.zeros(size + 8)
-    skip = -spare.__array_interface__["data"][0] % 64 // 8
-    return spare[skip : skip + size]
-
-
 @lru_cache(maxsize=64)
-def _assemble(formula: Formula) -> tuple[Array, Array, list[int]]:
+def _assemble(formula: Formula) -> tuple[Array, Array, list[int], int]:
     program = formula.float_program(1)
     with np.errstate(all="ignore"):
         known, steps = program.bound(FLOAT64)
     unused = len(known)
     places = {program.instructions[target][:2]: target for target, _, _ in steps}
-    code = []
+    code, value_rows = [], 0
     for target, _, args in steps:
         op = program.instructions[target].op
         if (op, args) not in places:
@@ -90,15 +88,18 @@ def _assemble(formula: Formula) -> tuple[Array, Array, list[int]]:
         else:
             opcode = _SINGLE[op] if op in _SINGLE else C_LIBRARY + _IN_C.index(op)
             code.append([opcode, target, *(args * 3)[:3]])
+        # The value's instructions come before those that only the slope needs.
+        value_rows += target <= program.outputs[0]
     constants = np.array([0.0 if value is None else float(value) for value in [*known, None]])
-    return np.array(code, dtype=np.int64).reshape(-1, 5), constants, program.outputs
+    return np.array(code, dtype=np.int64).reshape(-1, 5), constants, program.outputs, value_rows
 
 
 @inlined
-def evaluate(machine: Machine, count: int) -> None:
-    """Fill in the value and the slope at the first `count` points."""
-    if len(machine.code):
-        _run(machine.code, machine.registers, count)
+def evaluate(machine: Machine, count: int, slope: bool) -> None:
+    """Fill in the value, and if asked the slope, at the first `count` points."""
+    rows = len(machine.code) if slope else machine.value_rows
+    if rows:
+        _run(view(machine.code, 0, rows, 5), machine.registers, count)
 
 
 @called

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backproof.impl.compiled.interpreter import Machine, aligned, machine
+from backproof.impl.compiled.interpreter import Machine, machine
 from backproof.impl.compiled.lanes import WIDTH, whole_lanes
+from backproof.impl.compiled.memory import aligned
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.paper_network import PaperNetwork, join
 
@@ -61,7 +62,7 @@ class Layout:
         self.places = join(u, by_unit[:, :-1])
 
     def pack(self, weights: Array) -> Array:
-        packed = aligned(self.size)
+        (packed,) = aligned(self.size)
         packed[self.places] = weights
         return packed
 
@@ -96,4 +97,4 @@ class Layout:
 
     def point(self) -> Point:
         sizes = 3 * [self.slots * self.units] + 3 * [self.slots] + [self.size]
-        return Point(*map(aligned, sizes))
+        return Point(*aligned(*sizes))

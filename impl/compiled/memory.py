@@ -11,6 +11,7 @@ column, or by one number as if they were flat. An index is neither checked nor c
 
 import operator
 from collections.abc import Iterable, Sequence
+from ctypes import addressof, c_char
 from functools import cache
 from itertools import accumulate
 from typing import Annotated, Any, get_type_hints
@@ -53,7 +54,7 @@ class BlockType(types.Type):  # type: ignore[misc]
         super().__init__(name)
 
 
-@register_model(ArrayType)
+@register_model(ArrayType)  # type: ignore[untyped-decorator]
 def _array_model(manager: Any, kind: ArrayType) -> Any:
     pointer = manager[kind.element].get_value_type().as_pointer()
     return models.PrimitiveModel(manager, kind, ir.LiteralStructType([pointer, WORD, WORD]))
@@ -78,6 +79,19 @@ def _format(kind: Any) -> str:
     return "Qqq" if isinstance(kind, ArrayType) else "q" if kind == types.int64 else "d"
 
 
+def _address(array: Array) -> int:
+    """The first way is three times as quick, which matters to a call on a small network."""
+    return addressof(c_char.from_buffer(array)) if array.size and array.flags.writeable else array.ctypes.data
+
+
+def aligned(*sizes: int) -> list[Array]:
+    """An array of zeros of each size, which starts on a cache line."""
+    starts = [*accumulate((size + -size % 8 for size in sizes), initial=0)]
+    block = np.zeros(starts[-1] + 8)
+    skip = -_address(block) % 64 // 8
+    return [block[skip + start : skip + start + size] for start, size in zip(starts, sizes, strict=False)]
+
+
 def words(block: BlockType, values: Iterable[Any]) -> list[Any]:
     """The numbers that make up the block. The arrays must outlive the use of their addresses."""
     found: list[Any] = []
@@ -85,7 +99,7 @@ def words(block: BlockType, values: Iterable[Any]) -> list[Any]:
         if type(kind) is ArrayType:
             if value.dtype != kind.dtype or not value.flags.c_contiguous:
                 raise TypeError(f"`{name}` must be a contiguous array of {kind.dtype}")
-            found += value.ctypes.data, len(value), value.shape[1] if value.ndim > 1 else 1
+            found += _address(value), len(value), value.shape[1] if value.ndim > 1 else 1
         elif type(kind) is BlockType:
             found += words(kind, value)
         else:

@@ -33,12 +33,12 @@ def preactivate(net: Net, weights: Array, j: int) -> None:
 def output_push(net: Net, weights: Array, j: int, rate: float) -> Any:
     """−η f_j′(s), after `preactivate`. It leaves G and g′ in g's machine."""
     p, g, f = net.width, net.g, net.f
-    evaluate(g, net.units)
+    evaluate(g, net.units, True)
     s = load(weights, len(weights) - WIDTH)
     for i in range(0, net.units, WIDTH):
         s = fma(load(weights, i * (p + 1) + WIDTH * p), load(g.registers, g.value + i), s)
     store(f.registers, 0, splat(total(s)))
-    evaluate(f, WIDTH)
+    evaluate(f, WIDTH, True)
     return (f.registers[f.value] - net.targets[j]) * (f.registers[f.slope] * -rate)
 
 
@@ -98,7 +98,7 @@ def project(inputs: Array, weights: Array, target: Array, samples: int, p: int, 
 
 
 @inlined
-def _hidden_pass(net: Net, weights: Array, point: Point) -> None:
+def _hidden_pass(net: Net, weights: Array, point: Point, slopes: bool) -> None:
     p, units, g = net.width, net.units, net.g
     project(net.inputs, weights, point.z, net.samples, p, units)
     first = 0
@@ -106,7 +106,7 @@ def _hidden_pass(net: Net, weights: Array, point: Point) -> None:
         count = fewer(net.batch, net.samples - first)
         for i in range(0, count * units, WIDTH):
             store(g.registers, i, load(point.z, first * units + i))
-        evaluate(g, count * units)
+        evaluate(g, count * units, slopes)
         for k in range(count):
             s = load(weights, len(weights) - WIDTH)
             for i in range(0, units, WIDTH):
@@ -125,7 +125,7 @@ def _output_pass(net: Net, point: Point) -> None:
         count = fewer(net.capacity, len(point.s) - first)
         for k in range(0, count, WIDTH):
             store(f.registers, k, load(point.s, first + k))
-        evaluate(f, count)
+        evaluate(f, count, True)
         for k in range(0, count, WIDTH):
             store(point.residual, first + k, load(f.registers, f.value + k) - load(net.targets, first + k))
             store(point.slope, first + k, load(f.registers, f.slope + k))
@@ -166,8 +166,8 @@ def _signals(point: Point, j: int, at: int, u: Lanes, sum_u: Lanes) -> tuple[Lan
 
 @called
 def survey(net: Net, weights: Array, point: Point, whole: bool) -> None:
-    """Fill in the point; unless `whole`, only as far as s."""
-    _hidden_pass(net, weights, point)
+    """Fill in the point; unless `whole`, only as far as s, and with no slopes."""
+    _hidden_pass(net, weights, point, whole)
     if whole:
         _output_pass(net, point)
         _backward_pass(net, weights, point)

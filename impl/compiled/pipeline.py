@@ -16,6 +16,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.core.cpu import CPUContext
+from numba.core.typing.templates import RegistryLoader
 
 from backproof.impl.compiled.llvm import WORD, intrinsic
 from backproof.impl.compiled.memory import BlockType, read_field
@@ -33,7 +34,18 @@ _PASSES = (
 )
 
 
+class _WithoutOverloads(RegistryLoader):  # type: ignore[misc]
+    """Leaves out the methods that numba writes in Python. To declare one, it loads all that it knows."""
+
+    def new_registrations(self, name: str) -> Iterator[Any]:
+        return (each for each in super().new_registrations(name) if not hasattr(each, "_overload_func"))
+
+
 class _Typing(typing.Context):  # type: ignore[misc]
+    def install_registry(self, registry: Any) -> None:
+        self._registries.setdefault(registry, _WithoutOverloads(registry))
+        super().install_registry(registry)
+
     def load_additional_registries(self) -> None:
         from numba.core.typing import mathdecl
 

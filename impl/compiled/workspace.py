@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from backproof.impl.compiled.interpreter import aligned
 from backproof.impl.compiled.layout import Layout
+from backproof.impl.compiled.memory import aligned
 from backproof.theory.formulas.arithmetic import Array
 
 
@@ -56,15 +56,10 @@ class Workspace(NamedTuple):
 
 
 def workspace(layout: Layout) -> Workspace:
-    def columns(kind: type[Steps | Forms | Samples]) -> Array:
-        return aligned(len(kind._fields) * layout.slots).reshape(-1, layout.slots)
+    def columns(kind: type[Steps | Forms | Samples]) -> list[Array]:
+        return aligned(*[layout.slots] * len(kind._fields))
 
+    start, moved, ahead, along = aligned(*[layout.size] * 3, layout.slots * layout.units)
     return Workspace(
-        aligned(layout.size),
-        aligned(layout.size),
-        aligned(layout.size),
-        aligned(layout.slots * layout.units),
-        Steps(*columns(Steps)),
-        Forms(*columns(Forms)),
-        Samples(*columns(Samples)),
+        start, moved, ahead, along, Steps(*columns(Steps)), Forms(*columns(Forms)), Samples(*columns(Samples))
     )

@@ -13,9 +13,9 @@ import numpy as np
 
 from backproof.impl.case import Case
 from backproof.impl.compiled.blas import dgemm
-from backproof.impl.compiled.interpreter import Machine, aligned, machine
+from backproof.impl.compiled.interpreter import Machine, machine
 from backproof.impl.compiled.lanes import whole_lanes
-from backproof.impl.compiled.memory import Indices
+from backproof.impl.compiled.memory import Indices, aligned
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.formula import Formula
 from backproof.theory.objective import CROSS_ENTROPY
@@ -136,12 +136,12 @@ class Layout:
         return Plan(*arrays, size, -(-visited // size), visited - short, size / short if short else 1.0)
 
     def of_weights(self, values: Array | float = 0.0) -> Array:
-        padded = aligned(whole_lanes(self.case.objective.size))
+        (padded,) = aligned(whole_lanes(self.case.objective.size))
         padded[: self.case.objective.size] = values
         return padded
 
     def of_units(self) -> Array:
-        return aligned(self.units)
+        return aligned(self.units)[0]
 
     def station(self) -> Station:
         return Station(*(self.of_units() for _ in Station._fields))

@@ -33,8 +33,9 @@ class LayeredMeter:
     full_cycles = 0
 
     def __init__(self, case: Case, bits: int, *, smooth: bool = True) -> None:
-        objective, self.case, self._trainer = case.objective, case, Layered(case)
+        objective, self.case, self.trainer = case.objective, case, Layered(case)
         self._batch = case.batching.size or objective.samples
+        self._end = NO_PATH  # the weights at which the last stretch ended
         self._longest_input = np.einsum("jq,jq->j", objective.inputs, objective.inputs).max()
         g, f, loss = (
             SupTable(formula, bits, smooth, _ZOOM)
@@ -43,12 +44,12 @@ class LayeredMeter:
         penalty = (
             SupTable(objective.penalty_shape, bits, smooth, _PENALTY_ZOOM) if objective.penalty else loss
         )
-        self._sups, layout, batching = Sups(g, f, loss, penalty), self._trainer.layout, case.batching
+        self._sups, layout, batching = Sups(g, f, loss, penalty), self.trainer.layout, case.batching
         visited = objective.samples if batching.given is None else batching.given.shape[1]
         uneven = visited != objective.samples or (batching.mean and visited % self._batch)
         everything = np.arange(0 if uneven and batching.order != Order.RANDOM else objective.samples)
         scratch = Scratch(*(layout.of_units() for _ in Scratch._fields))
-        fixed = self._trainer.own, layout.station(), scratch, everything, np.zeros(1, np.int64)
+        fixed = self.trainer.own, layout.station(), scratch, everything, np.zeros(1, np.int64)
         self._work = Workspace._make(
             [*fixed, *(layout.of_weights() for _ in Workspace._fields[len(fixed) :])]
         )
@@ -69,17 +70,17 @@ class LayeredMeter:
             # A range outside a table has an infinite bound, so the stretch is measured again.
             if not any(grown):
                 self._record(met, radius, z_errors, stretch.eps + EPSILON)
-                return Measured(met.rows, *self._trainer.reached())
+                return Measured(met.rows, *self.trainer.reached())
 
     def _readings(self, stretch: Stretch) -> tuple[Readings, Array]:
         """With them, for each step, the error in its change of z that comes of recovering the buffers."""
-        case, trainer, work, size = self.case, self._trainer, self._work, self.case.objective.size
+        case, trainer, work, size = self.case, self.trainer, self._work, self.case.objective.size
         cycles, layers = len(stretch.rates), len(case.objective.widths)
         shapes = [(self.columns,), (size,), *[(case.steps,)] * 5, *[(layers,)] * 4, *[()] * 5]
         met = Readings(*(np.zeros((cycles, *shape)) for shape in shapes))
         met.rows[:], met.inputs[:, 0] = np.nan, self._longest_input
         met.rows[:, at.RATE] = case.inertia.effective(stretch.rates)
-        work.surveyed[:] &= np.array_equal(work.own.weights[:size], stretch.start)
+        work.surveyed[:] &= np.array_equal(self._end, stretch.start)
         trainer.resume(stretch.start, stretch.state)
         plan, tables = (
             trainer.layout.plan(stretch.rates, stretch.orders),
@@ -100,6 +101,7 @@ class LayeredMeter:
                     )
                     given = given._replace(buffers=buffers)
             measure(trainer.net, tables, work, plan, given, case.inertia.lag, first, end, met)
+        self._end = work.own.weights[:size].copy()
         lag = met.rows[:, at.RATE, None] * case.inertia.lag
         return met, lag * (errors[:-1] + errors[1:]).reshape(cycles, -1) * size**0.5
 

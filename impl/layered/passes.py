@@ -68,7 +68,7 @@ def _apply(machine: Machine, points: Array, values: Array, slopes: Array) -> Non
     for first in range(0, points.size, POINTS):
         count = fewer(POINTS, points.size - first)
         copy(view(machine.registers, 0, count, 1), points, first)
-        evaluate(machine, count)
+        evaluate(machine, count, True)
         copy(view(values, first, count, 1), machine.registers, machine.value)
         copy(view(slopes, first, count, 1), machine.registers, machine.slope)
 

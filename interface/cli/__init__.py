@@ -61,7 +61,7 @@ app.command()(reporting(paper, html="backproof-paper.html"))
 
 def main() -> None:
     # Imports make most of the objects, and keep them. Sweeping those, as they load and at exit, is slow.
-    gc.set_threshold(50_000)
+    gc.set_threshold(400_000)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -18,6 +18,7 @@ from backproof.checks.audit.premises import schedule_premise
 from backproof.theory.analysis.enclosure import sup_abs
 from backproof.theory.analysis.spans import largest_norm, to_fraction
 from backproof.theory.assumptions import positivity
+from backproof.theory.assumptions import schedule as schedules
 from backproof.theory.assumptions.shape import family
 from backproof.theory.certificate.tensors import Tensors
 from backproof.theory.formulas.arithmetic import arb_numbers
@@ -98,6 +99,7 @@ def test_a_witness_is_called_the_first_only_if_it_is(monkeypatch):
     schedule = Formula.schedule("1/(m + 1) - 1/(m + 2) - 1e-12")
     assert schedule_premise(schedule).evidence["first_nonpositive"] == 999_999
     monkeypatch.setattr(positivity, "_MOST_CELLS", 30)
+    monkeypatch.setattr(schedules, "_conditions", schedules._conditions.__wrapped__)
     evidence = schedule_premise(schedule).evidence
     assert "first_nonpositive" not in evidence and evidence["nonpositive_at"] >= 999_999
 

@@ -62,23 +62,28 @@ def cells(formula: Formula, reach: float, bits: int, *, smooth: bool = True, zoo
 
 
 @lru_cache(maxsize=32)
-def _table(formula: Formula, octaves: int, bits: int, smooth: bool, zoom: float) -> Cells:
+def _points(octaves: int, bits: int, zoom: float) -> Array:
+    """The cells as intervals, and after them the points at which rounding is measured."""
     octave, place = np.divmod(np.arange((octaves << bits) + 1), 1 << bits)
     edges = np.ldexp(1 + place / (1 << bits), octave + 2) - 4
     edges = np.concatenate([-edges[:0:-1], edges])
     # Cells overlap a little, which covers the rounding of the ranges that are looked up.
     overlap = (np.abs(edges) + 4) * 2.0**-40
     spans = np.array([(edges - overlap)[:-1], (edges + overlap)[1:]]) / zoom
-    count = spans.shape[1]
+    return np.concatenate([spans, INTERVALS.array(_ROUNDING_PROBES)], axis=1)
+
+
+@lru_cache(maxsize=64)
+def _table(formula: Formula, octaves: int, bits: int, smooth: bool, zoom: float) -> Cells:
+    points, count = _points(octaves, bits, zoom), 2 * octaves << bits
     with np.errstate(all="ignore"):
-        points = np.concatenate([spans, INTERVALS.array(_ROUNDING_PROBES)], axis=1)
         enclosures = np.empty((3, *points.shape))
         for order, enclosure in enumerate(formula.program(2).run(points, INTERVALS)):
             enclosures[order] = enclosure
         low, high = enclosures[:, 0, :count], enclosures[:, 1, :count]
         bounds = np.vstack([np.maximum(-low[:2], high[:2]), high[2], -low[2]])
         if smooth and not np.isfinite(bounds).all():
-            _repair(formula, spans, bounds)
+            _repair(formula, points[:, :count], bounds)
         noise, scale = _rounding(enclosures[:2, :, count:])
     maxima = np.full(((count + 2).bit_length(), count + 2, 4), np.inf)
     maxima[0, 1:-1] = np.where(np.isnan(bounds), np.inf, bounds).T
@@ -90,8 +95,11 @@ def _table(formula: Formula, octaves: int, bits: int, smooth: bool, zoom: float)
 
 def _rounding(at_points: Array) -> tuple[float, float]:
     """The table's `noise` and `scale`. The enclosure of a point is as wide as its rounding error can be."""
-    scale = float(np.nan_to_num(np.abs(at_points[..., :8]).max(axis=1).sum(axis=0), posinf=0).max())
-    sizes = np.nan_to_num(magnitude(at_points.swapaxes(0, 1))[0].sum(axis=0), posinf=0)
+    sizes = np.abs(at_points).max(axis=1).sum(axis=0)
+    sizes[~np.isfinite(sizes)] = 0
+    scale = float(sizes[:8].max())
+    sizes = magnitude(at_points.swapaxes(0, 1))[0].sum(axis=0)
+    sizes[~np.isfinite(sizes)] = 0
     relative = (at_points[:, 1] - at_points[:, 0]) / (2 * EPSILON * (scale + sizes) + 1e-290)
     return float(relative[np.isfinite(relative)].max(initial=1)), scale
 

@@ -7,7 +7,7 @@ all large m. A lower bound is needed only along a subsequence with bounded gaps,
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from flint import arb
@@ -59,9 +59,13 @@ class Conditions:
 
 
 def decide_a2(schedule: Formula) -> Conditions:
-    shape = _unscaled(schedule)
+    return _conditions(_unscaled(schedule))
+
+
+@lru_cache(maxsize=256)
+def _conditions(shape: Formula) -> Conditions:
     return Conditions(
-        decide_positive(schedule),
+        decide_positive(shape),
         _attempt(_sum_diverges, shape),
         _attempt(_squares_converge, shape),
     )
@@ -77,9 +81,9 @@ def meets_a2(schedule: Formula) -> Truth:
 
 
 def _unscaled(schedule: Formula) -> Formula:
-    """The schedule without its positive constant factors, which cannot change whether a sum converges.
+    """The schedule without its positive constant factors, which cannot change any part of (A2).
 
-    Schedules that differ only by such a factor then share their cached expansions.
+    Schedules that differ only by such a factor then share their cached answers.
     """
 
     def positive(factor: Expr) -> bool:

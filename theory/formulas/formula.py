@@ -124,11 +124,13 @@ class Formula:
     def program(self, order: int) -> Program:
         """The program whose results are the function and its derivatives up to `order`."""
         if order not in self._programs:
-            roots = [self.lowered]
+            root = self.lowered
             for _ in range(order):
-                roots.append(derivative(roots[-1]))
-            self._programs[order] = Program(
-                [roots[0], *(filled_in(root, self._special_points) for root in roots[1:])]
+                root = derivative(root)
+            self._programs[order] = (
+                Program([filled_in(root, self._special_points)], self.program(order - 1))
+                if order
+                else Program([root])
             )
         return self._programs[order]
 

@@ -9,6 +9,7 @@ defined and says nothing about the others.
 
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,21 +17,22 @@ from backproof.theory.formulas.arithmetic import FLOAT64, Arithmetic, Array, to_
 from backproof.theory.formulas.primitives import PRIMITIVES, REALS
 
 EPSILON = 2.0**-52
-# NumPy's own accuracy tests hold its elementary functions to 4 units in the last place.
-_LIBRARY_ULPS = 8
 _OUTWARD = np.array([[-1.0], [1.0]])
+# NumPy's own accuracy tests hold its elementary functions to 4 units in the last place.
+_LIBRARY_ERROR = 8 * EPSILON * _OUTWARD
 _UNDERFLOW = 1e-300 * _OUTWARD
 _HUGE = np.finfo(float).max / 2
 _FINITE_INSIDE = np.array([[-np.inf], [-_HUGE]]), np.array([[_HUGE], [np.inf]])
 
 
-def _outward(x: Array, ulps: int = 1) -> Array:
-    margin: Array = np.abs(x) * (ulps * EPSILON * _OUTWARD) + _UNDERFLOW
+def _outward(x: Array, relative: Array = EPSILON * _OUTWARD) -> Array:
+    margin: Array = np.abs(x) * relative
+    margin += _UNDERFLOW
     return x + margin
 
 
 def _from_library(x: Array) -> Array:
-    return _outward(np.minimum(np.maximum(x, _FINITE_INSIDE[0]), _FINITE_INSIDE[1]), _LIBRARY_ULPS)
+    return _outward(np.minimum(np.maximum(x, _FINITE_INSIDE[0]), _FINITE_INSIDE[1]), _LIBRARY_ERROR)
 
 
 def _hull(candidates: Array) -> Array:
@@ -43,6 +45,7 @@ def magnitude(x: Array) -> Array:
     return np.array([np.maximum(np.maximum(x[0], -x[1]), 0), np.maximum(-x[0], x[1])])
 
 
+@lru_cache(maxsize=1024)
 def _number(value: Fraction) -> Array:
     rounded = np.full((2, 1), to_float(value))
     if float(rounded[0, 0]) == value:
@@ -51,6 +54,8 @@ def _number(value: Fraction) -> Array:
 
 
 def _multiply(a: Array, b: Array) -> Array:
+    if a.size == 2 and (factor := a.item(0)) == a.item(1) and 0 < abs(factor) < np.inf:
+        return _outward((b if factor > 0 else b[::-1]) * factor)
     return _outward(_hull(a[:, None] * b))
 
 

@@ -2,6 +2,7 @@
 
 from decimal import Context, Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 from backproof.theory.formulas.expression import Expr, fold
 
@@ -49,6 +50,7 @@ def _print(node: Expr, args: list[_Printed]) -> _Printed:
     return f"{node.op}({', '.join(text for text, _ in args)})", _ATOM
 
 
+@lru_cache(maxsize=1024)
 def _number(value: Fraction) -> _Printed:
     context = Context(prec=400)
     decimal = context.divide(Decimal(value.numerator), Decimal(value.denominator)).normalize(context)

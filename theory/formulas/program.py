@@ -1,11 +1,10 @@
 """Lowered expressions as one straight-line program, which runs in any arithmetic."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 from backproof.theory.formulas.arithmetic import Arithmetic, Operation
-from backproof.theory.formulas.expression import ONE, VARIABLE, Expr, nodes, with_args
+from backproof.theory.formulas.expression import ONE, VARIABLE, Expr
 from backproof.theory.formulas.primitives import PRIMITIVES
 
 _LARGEST_UNROLLED_POWER = 64
@@ -22,20 +21,39 @@ class Instruction(NamedTuple):
 
 
 class Program:
-    """Computes several expressions together, each shared subterm once."""
+    """Computes several expressions together, each shared subterm once.
 
-    def __init__(self, roots: Sequence[Expr]) -> None:
-        self.roots = tuple(roots)
-        unrolled: dict[Expr, Expr] = {}
-        for node in nodes(*roots):
-            unrolled[node] = _unroll_power(with_args(node, [unrolled[arg] for arg in node.args]))
-        results = [unrolled[root] for root in roots]
-        register = {node: i for i, node in enumerate(nodes(VARIABLE, *results))}
-        self.instructions = [
-            Instruction(node.op, tuple([register[arg] for arg in node.args]), node.value) for node in register
-        ]
-        self.outputs = [register[result] for result in results]
-        self._bound: dict[Arithmetic, Binding] = {}
+    With a `base`, it computes that program's results and then those of `roots`, and reuses the work done
+    for it.
+    """
+
+    def __init__(self, roots: Sequence[Expr], base: "Program | None" = None) -> None:
+        self._base, self._bound = base, dict[Arithmetic, Binding]()
+        self.roots: tuple[Expr, ...] = (*(base.roots if base else ()), *roots)
+        self.instructions: list[Instruction] = (
+            [*base.instructions] if base else [Instruction("var", (), None)]
+        )
+        self._places: dict[Expr, int] = {**base._places} if base else {VARIABLE: 0}
+        self._add(roots)
+        self.outputs = [self._places[root] for root in self.roots]
+
+    def _add(self, roots: Sequence[Expr]) -> None:
+        """Give each node a register, after those of its arguments. Iterative, as derivatives are deep."""
+        places, waiting = self._places, [*reversed(roots)]
+        while waiting:
+            if (node := waiting.pop()) in places:
+                continue
+            spelled = _unroll_power(node) if node.op == "pow" else node
+            needed = node.args if spelled is node else (spelled,)
+            if missing := [arg for arg in needed if arg not in places]:
+                waiting += node, *reversed(missing)
+            elif spelled is node:
+                places[node] = len(self.instructions)
+                self.instructions.append(
+                    Instruction(node.op, tuple(map(places.__getitem__, needed)), node.value)
+                )
+            else:
+                places[node] = places[spelled]
 
     def run(self, points: Any, arithmetic: Arithmetic) -> list[Any]:
         """One result for each root. That of a constant root is not broadcast to the shape of `points`."""
@@ -63,17 +81,19 @@ class Program:
         return self._bound[arithmetic]
 
     def _bind(self, arithmetic: Arithmetic) -> Binding:
-        constants: list[Any] = [None]
-        steps = []
-        for target, (op, args, value) in enumerate(self.instructions[1:], start=1):
-            known = [constants[arg] for arg in args]
+        earlier: Binding = self._base.bound(arithmetic) if self._base else ([None], [])
+        constants, steps = earlier[0].copy(), earlier[1].copy()
+        for op, args, value in self.instructions[len(constants) :]:
             if not args:
                 constants.append(arithmetic.pi() if op == "pi" else arithmetic.number(value))
-            elif any(arg is None for arg in known):
-                constants.append(None)
-                steps.append((target, _operation(op, arithmetic), args))
+                continue
+            for arg in args:
+                if constants[arg] is None:
+                    steps.append((len(constants), _operation(op, arithmetic), args))
+                    constants.append(None)
+                    break
             else:
-                constants.append(_operation(op, arithmetic)(*known))
+                constants.append(_operation(op, arithmetic)(*[constants[arg] for arg in args]))
         return constants, steps
 
 
@@ -84,10 +104,10 @@ def _operation(op: str, arithmetic: Arithmetic) -> Operation:
 
 
 def _unroll_power(node: Expr) -> Expr:
-    if node.op != "pow" or node.args[1].op != "num":
+    if node.args[1].op != "num":
         return node
     base, exponent = node.args[0], node.args[1].value
-    if exponent == Fraction(1, 2):
+    if exponent.as_integer_ratio() == (1, 2):
         return Expr("sqrt", base)
     if exponent.denominator != 1 or abs(exponent) > _LARGEST_UNROLLED_POWER:
         return node
