@@ -9,25 +9,16 @@ import os
 import tempfile
 from pathlib import Path
 
-import numpy as np
-from commands import measured
+from commands import measured, write_table
 
 # Samples, inputs and cycles.
 RUNS = [(1_000, 50, 20), (10_000, 50, 20), (100_000, 50, 20), (100, 5, 100_000), (100, 5, 1_000_000)]
 
 
-def write_table(samples, inputs):
-    random = np.random.default_rng(0)
-    X = random.normal(size=(samples, inputs))
-    y = np.tanh(X @ random.normal(size=inputs) / inputs**0.5) + 0.1 * random.normal(size=samples)
-    header = ",".join([*(f"x{i}" for i in range(inputs)), "y"])
-    np.savetxt("table.csv", np.column_stack([X, y]), "%.6f", ",", header=header, comments="")
-
-
 def main():
     print("| samples × inputs | cycles | s | MB | report, kB |\n|---|---|---|---|---|")
     for samples, inputs, cycles in RUNS:
-        write_table(samples, inputs)
+        write_table("table.csv", samples, inputs)
         flags = f"--data table.csv --target y --cycles {cycles} --html report.html"
         seconds, megabytes = measured("-m", "backproof", "verify", *flags.split())
         figures = f"{seconds:.1f} | {megabytes:.0f} | {Path('report.html').stat().st_size / 1000:.0f}"

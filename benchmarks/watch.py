@@ -19,7 +19,7 @@ ALLOCATORS = {"default": {}, "keeps freed memory": KEEPING}
 WIDTHS = {"a million weights": (256, 1024, 720, 10), "a thousand weights": (16, 32, 16, 10)}
 
 
-def timed(widths, watching):
+def timed(widths, watching, steps=STEPS):
     import torch
 
     torch.set_num_threads(1)
@@ -31,7 +31,7 @@ def timed(widths, watching):
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
 
     def train():
-        for _ in range(STEPS // 50):
+        for _ in range(steps // 50):
             for rows in torch.randperm(len(X)).split(BATCH):
                 optimizer.zero_grad()
                 torch.nn.functional.cross_entropy(model(X[rows]), y[rows]).backward()

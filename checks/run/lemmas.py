@@ -77,7 +77,7 @@ def lemma_findings(run: Sweep, *, confirm: bool = True) -> list[Finding]:
 
 
 def _annotated(finding: Finding, run: Sweep, bounds: dict[str, float], values: dict[str, Any]) -> Finding:
-    """With the constants as `values` show them, and the count of the cycles on which Lemma 4.5 forces E down."""
+    """With the constants, and the count of the cycles on which Lemma 4.5 proves that E falls."""
     evidence, summary, exhibits = dict(finding.evidence), finding.summary, [*finding.exhibits]
     sums, informative = run.tally.sums, run.tally.sums.informative
     if values and finding.claim.endswith("paper"):

@@ -29,7 +29,7 @@ from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.formula import Formula
 from backproof.theory.objective import CROSS_ENTROPY, MAX_WEIGHTS, SQUARED, Loss, Objective, with_ones
 
-MAX_UNIT_VALUES, MAX_BATCH_VALUES, MAX_CYCLES = 20_000_000, 5_000_000, 1_000_000_000
+MAX_UNIT_VALUES, MAX_CYCLES = 20_000_000, 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -181,10 +181,6 @@ def _check_size(case: Case) -> None:
     if objective.samples * units > MAX_UNIT_VALUES:
         raise InputError(
             f"Samples × hidden units is past the limit of {MAX_UNIT_VALUES:,}. Use fewer of either."
-        )
-    if not case.is_papers and (case.batching.size or objective.samples) * units > MAX_BATCH_VALUES:
-        raise InputError(
-            f"Batch size × hidden units is past the limit of {MAX_BATCH_VALUES:,}. Use smaller batches."
         )
 
 
