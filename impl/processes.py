@@ -15,15 +15,16 @@ import tempfile
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Generator, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing, suppress
 from contextvars import Context
-from functools import cached_property
+from functools import cached_property, partial
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import cloudpickle
 import psutil
+from threadpoolctl import threadpool_limits
 
 from backproof.impl.pulse import PULSE_BYTES, Pulse, Stall, death, tick, watched_by_parent
 from backproof.impl.streams import flush_output, standard_stream
@@ -32,6 +33,8 @@ from backproof.theory.errors import Accident, InputError
 T = TypeVar("T")
 Task = Callable[[Any], T]
 
+# Each fork of `spread` holds a whole run in memory.
+_MOST_FORKS = 4
 _START = "import sys; sys.path[:] = sys.argv[4:]; from backproof.impl.processes import _spawned; _spawned()"
 
 
@@ -92,6 +95,22 @@ class Workers:
     @cached_property
     def _forks(self) -> bool:
         return self._fork and can_fork()
+
+
+def spread(function: Callable[[Any], T], arguments: Sequence[Any]) -> list[T]:
+    """Our own function of each argument, in forks on the other cores where that is safe."""
+    count, found = min(cores(), _MOST_FORKS, len(arguments)), list[T]()
+    if count < 2 or not can_fork():
+        return [*map(function, arguments)]
+    # A fork dies if, say, there is not the memory for several at once. One at a time may still succeed.
+    with suppress(Accident), closing(Workers(function, count, bytes)) as workers:
+        found.extend(workers.map(partial(_on_one_core, argument) for argument in arguments))
+    return [*found, *map(function, arguments[len(found) :])]
+
+
+def _on_one_core(argument: Any, function: Callable[[Any], T]) -> T:
+    with threadpool_limits(1, "blas"):
+        return function(argument)
 
 
 def can_fork() -> bool:

@@ -6,6 +6,8 @@ Each name is imported when it is first used, so that `import backproof` costs no
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from backproof.impl.garbage import seldom_swept
+
 if TYPE_CHECKING:
     from backproof.api.audit import audit as audit
     from backproof.api.callbacks import callback as callback
@@ -62,7 +64,8 @@ def __getattr__(name: str) -> Any:
         return import_module("backproof.strategies")
     if name not in _EXPORTS:
         raise AttributeError(f"module 'backproof' has no attribute {name!r}")
-    return getattr(import_module(f"backproof.{_EXPORTS[name]}"), name)
+    with seldom_swept():
+        return getattr(import_module(f"backproof.{_EXPORTS[name]}"), name)
 
 
 def __dir__() -> list[str]:

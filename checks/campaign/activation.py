@@ -7,10 +7,12 @@ from backproof.checks.campaign.shards import Plan, run_shard
 from backproof.checks.campaign.summary import Campaign
 from backproof.checks.findings import Finding
 from backproof.checks.run.compiling import compile_loop
+from backproof.impl.garbage import seldom_swept
 from backproof.theory.claims import LEMMAS
 from backproof.theory.formulas.formula import Formula
 
 
+@seldom_swept()
 def campaign_with(formula: Formula, *, examples: int = 20, seed: int = 0) -> list[Finding]:
     """The gradient and the lemmas, on cases that have the formula as g, and as many that have it as f."""
     compile_loop()

@@ -1,9 +1,8 @@
 """Runs a plan's shards: in this process, on several cores, or on a Dask cluster."""
 
-import gc
 import threading
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Generator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from backproof.checks.findings import Finding
 from backproof.checks.progress import progress
 from backproof.checks.run.compiling import compile_loop
 from backproof.impl.case import Case
+from backproof.impl.garbage import seldom_swept
 from backproof.impl.processes import Workers
 from backproof.impl.trainers import Trainer
 from backproof.theory.errors import Accident, InputError
@@ -109,21 +109,8 @@ def _shard_tasks(plan: Plan) -> list[partial[Shard]]:
 
 
 def _run_shard(plan: Plan, number: int, trainer: Trainer | None) -> Shard:
-    with _seldom_swept():
+    with seldom_swept():
         return run_shard(replace(plan, trainer=trainer), number)
-
-
-@contextmanager
-def _seldom_swept() -> Iterator[None]:
-    """Cases make many objects and few cycles. Python's usual sweeps would take a tenth of the time."""
-    usual, seldom = gc.get_threshold(), 200_000
-    gc.set_threshold(max(usual[0], seldom))
-    try:
-        yield
-    finally:
-        # If another thread had raised it, that thread puts it back.
-        if usual[0] < seldom:
-            gc.set_threshold(*usual)
 
 
 def _on_cores(plan: Plan, isolation: Isolation) -> Shards:

@@ -1,6 +1,7 @@
 """What a finite run shows of strong convergence: whether its weights settle, and (A4) where it ends."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -84,10 +85,10 @@ def spectrum(curvature: Curvature) -> Plot:
 def cauchy_tail(case: Case, checkpoints: Checkpoints, subject: str) -> Finding:
     """The weights must move less in each doubling of the run, and not merely because the rate has died."""
     cycles = np.array([cycle for cycle, _ in checkpoints])
-    path = np.array([weights for _, weights in checkpoints])
+    path = [weights for _, weights in checkpoints]
     trainer = own_trainer(case)
     with np.errstate(all="ignore"):
-        tail = np.maximum.accumulate(np.linalg.norm(path - path[-1], axis=1)[::-1])[::-1]
+        tail = np.maximum.accumulate(_distances(path[::-1], path[-1]))[::-1]
         moves = _moves(cycles, path)
         first, last = (float(np.linalg.norm(trainer.gradient(w))) for w in (case.start, path[-1]))
     evidence = {"cycles": int(cycles[-1]), "moves": moves, "final_gradient_norm": last}
@@ -106,7 +107,7 @@ def cauchy_tail(case: Case, checkpoints: Checkpoints, subject: str) -> Finding:
     sizes = ", ".join(f"{move:.2g}" for move in moves)
     figures = f"they moved by {sizes} in the run's second eighth, second quarter and second half"
     verdict = Verdict.UNDECIDED
-    layers = case.objective.blocks(np.abs(path - case.start).max(axis=0))
+    layers = case.objective.blocks(reduce(np.maximum, (np.abs(weights - case.start) for weights in path)))
     if not all(layer.max() > rounding for layer in layers):
         summary = "The weights of a whole layer never moved, so the run shows nothing about convergence."
     elif not shrinks:
@@ -131,7 +132,12 @@ def cauchy_tail(case: Case, checkpoints: Checkpoints, subject: str) -> Finding:
     return Finding("convergence", subject, verdict, summary, evidence, [plot])
 
 
-def _moves(cycles: Array, path: Array) -> list[float]:
+def _distances(points: list[Array], point: Array) -> Array:
+    """One at a time, since all of the differences together would take as much memory as the checkpoints."""
+    return np.sqrt([np.einsum("i,i", gap := each - point, gap) for each in points])
+
+
+def _moves(cycles: Array, path: list[Array]) -> list[float]:
     """For each of the run's last doublings, the farthest that the weights were from where it ended."""
     moves: list[float] = []
     stop = len(cycles) - 1
@@ -141,6 +147,6 @@ def _moves(cycles: Array, path: Array) -> list[float]:
             break
         # Checkpoints seldom fall on the halves exactly.
         doublings = np.log2(cycles[stop] / cycles[start])
-        moves.insert(0, float(np.linalg.norm(path[start:stop] - path[stop], axis=1).max() / doublings))
+        moves.insert(0, float(_distances(path[start:stop], path[stop]).max() / doublings))
         stop = start
     return moves

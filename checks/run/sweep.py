@@ -29,7 +29,9 @@ _STEP_OVERHEAD = 150
 _STRETCH_WORK = 1.2e7
 _STRETCH_CYCLES = 4, 4096
 _PATH_NUMBERS = 1 << 19
-_MOST_THREADS = 4
+_MOST_THREADS, _TOGETHER = 4, 3
+# BLAS shares out a product of this many multiplications better than we do, as it need not train twice.
+_LARGE_PRODUCT = 1e7
 # Threads together hold at most this many values of the hidden layer, at 56 bytes each.
 _SHARED_UNITS = 1.5e7
 
@@ -93,6 +95,9 @@ def sweep(case: Case, subject: str, trajectory: Trajectory | None, effort: Effor
     if isinstance(meter, LayeredMeter):
         # It keeps each cycle's start, and a few numbers for each step.
         length = min(length, max(_PATH_NUMBERS // (objective.size + 8 * case.steps), 1))
+        batch = min(meter.trainer.layout.capacity, case.batching.size or objective.samples)
+        if batch * max(block.size for block in objective.blocks(case.start)) > _LARGE_PRODUCT:
+            threads = 1
     else:
         threads = min(threads, int(_SHARED_UNITS // (objective.samples * meter.layout.units)))
     if trajectory:
@@ -151,22 +156,28 @@ def _in_threads(
         except IndexError:
             own.meter = another()
 
-    def measure(part: Stretch) -> tuple[Stretch, Measured]:
-        return part, own.meter.measure(part)
+    def measure(parts: list[Stretch]) -> list[tuple[Stretch, Measured]]:
+        return [(part, own.meter.measure(part)) for part in parts]
 
-    trainer, weights = own_trainer(case), case.start
-    pending: deque[Future[tuple[Stretch, Measured]]] = deque()
+    trainer, weights, parts = own_trainer(case), case.start, list[Stretch]()
+    pending: deque[Future[list[tuple[Stretch, Measured]]]] = deque()
+    # The layered meter saves a pass over the data where it goes on from its last stretch.
+    together = 1 if case.is_papers else min(case.cycles // (4 * threads), _TOGETHER)
     # BLAS's own threads would only compete with these.
     alone = nullcontext() if case.is_papers else threadpool_limits(1, "blas")
     with alone, ThreadPoolExecutor(threads, initializer=take_meter) as pool:
         for first, count in spans:
-            part = Stretch(
-                first, weights, case.rates_from(first, count), case.orders_from(first, count), trainer.state
+            plan, last = (
+                (case.rates_from(first, count), case.orders_from(first, count)),
+                first + count == case.cycles,
             )
-            pending.append(pool.submit(measure, part))
-            if first + count < case.cycles:
-                weights = trainer.train(weights, part.rates, part.orders)
+            parts.append(Stretch(first, weights, *plan, trainer.state))
+            if last or len(parts) >= together:
+                pending.append(pool.submit(measure, parts))
+                parts = []
+            if not last:
+                weights = trainer.train(weights, *plan)
             if len(pending) > 2 * threads:
-                yield pending.popleft().result()
+                yield from pending.popleft().result()
         while pending:
-            yield pending.popleft().result()
+            yield from pending.popleft().result()

@@ -4,9 +4,7 @@ Left to itself, numba optimises and assembles each function, and does so again i
 only translates them, with the few of its passes that such plain code needs, and LLVM sees the whole once.
 """
 
-import gc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -20,6 +18,7 @@ from numba.core.typing.templates import RegistryLoader
 
 from backproof.impl.compiled.llvm import WORD, intrinsic
 from backproof.impl.compiled.memory import BlockType, read_field
+from backproof.impl.garbage import seldom_swept
 
 # The name under which each file of machine code offers its function, which takes the address of a block.
 SYMBOL = "backproof_entry"
@@ -126,7 +125,7 @@ def make_callable(function: Callable[..., Any], *, inline: bool) -> None:
 
 def machine_code(function: Callable[..., None], arguments: BlockType) -> bytes:
     """An object file for this processor, with the function as `SYMBOL`."""
-    with global_compiler_lock, _uncollected():
+    with global_compiler_lock, seldom_swept():
         context, translated = (
             target(),
             _translated(function, (*arguments.fields.values(),), True),
@@ -164,15 +163,3 @@ def _assembled(module: Any, processor: Any) -> bytes:
     passes = binding.create_pass_builder(processor, options)
     passes.getModulePassManager().run(module, passes)
     return bytes(processor.emit_object(module))
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """The garbage collector would spend a tenth of the time on objects that are still in use."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()

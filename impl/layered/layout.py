@@ -31,6 +31,7 @@ _EXP = Formula.activation("exp(t)")
 class Net(NamedTuple):
     inputs: Array
     targets: Array
+    kept: Array  # for each sample, the z of every layer at one set of weights
     decay: Array  # λ for each weight
     widths: Indices  # for each layer, its units
     strides: Indices  # the length of its padded rows
@@ -100,7 +101,7 @@ class Layout:
         *self.starts, self.units = accumulate(sizes, initial=0)
 
     def net(self) -> Net:
-        """Its machines are scratch space, so each thread needs its own."""
+        """It holds scratch space, so each thread needs its own."""
         case, objective = self.case, self.case.objective
         blocks = objective.blocks(np.arange(objective.size))
         formulas = objective.g, objective.f, objective.loss.formula or _EXP, objective.penalty_shape
@@ -108,6 +109,8 @@ class Layout:
         return Net(
             inputs=np.ascontiguousarray(objective.inputs, np.float64),
             targets=np.ascontiguousarray(objective.targets, np.float64),
+            # The system gives it memory only once it is used, which a mere trainer never does.
+            kept=np.empty((objective.samples, sum(self.strides[1:]))),
             decay=self.of_weights(objective.decay),
             widths=np.array(objective.widths, np.int64),
             strides=np.array(self.strides, np.int64),

@@ -22,6 +22,9 @@ from backproof.impl.layered.forms import (
 )
 from backproof.impl.layered.layout import Net, Plan, Station, Training
 from backproof.impl.layered.passes import (
+    AFRESH,
+    KEEP,
+    RECALL,
     Samples,
     add_gradient,
     batch_of,
@@ -44,7 +47,7 @@ class Workspace(NamedTuple):
     origin: Station  # at z_0
     scratch: Scratch
     everything: Indices  # the samples of E, or none if each cycle has an E of its own
-    surveyed: Indices  # one flag: `total` is known already, from the end of the cycle before
+    surveyed: Indices  # one flag: `total` and `net.kept` are known, from the end of the cycle before
     start: Array  # z_0
     z: Array
     ahead: Array  # the weights after the step
@@ -129,8 +132,8 @@ def _samples_of(work: Workspace, plan: Plan, m: int) -> Samples:
 
 @inlined
 def _survey(net: Net, work: Workspace, weights: Array, samples: Samples) -> Any:
-    """Put ∇E in `total`, and return E."""
-    loss = loss_gradient(net, weights, samples, work.origin, work.total)
+    """Put ∇E in `total`, keep each z, and return E."""
+    loss = loss_gradient(net, weights, samples, work.origin, work.total, KEEP)
     return loss + with_penalty(net, work.own, weights, samples, work.total)
 
 
@@ -151,15 +154,15 @@ def _measure_step(
 ) -> None:
     """ρ_k and its bound, and the step's part of δ, while `own` is still at w_{k−1}."""
     weights, moved, rate = work.own.weights, work.own.station, out.rows[m, at.RATE]
-    loss_gradient(net, work.start, batch, work.origin, work.gradient)
-    pulled, rho_pulled = _observe_step(work, counted(batch), behind, m, k, out)
+    loss_gradient(net, work.start, batch, work.origin, work.gradient, RECALL)
+    pulled, rho_pulled = _observe_step(net, work, counted(batch), behind, m, k, out)
     # Each pair encloses A·Δ_k: for A = ∇E, and for A = ρ_k.
     centre, radius, rho_centre, rho_radius, first = -pulled, 0.0, -rho_pulled, 0.0, 0
     while first < len(batch.rows):
         rows, share = part_of(net, batch, first)
         if len(rows) < len(batch.rows):
-            both_passes(net, work.start, rows, share, work.origin)
-            both_passes(net, weights, rows, share, moved)
+            both_passes(net, work.start, rows, share, work.origin, RECALL)
+            both_passes(net, weights, rows, share, moved, AFRESH)
         _note_sizes(net, moved, len(rows), m, out)
         enclose_slopes(net, tables, work.origin, moved, len(rows), share, work.scratch)
         along = derivative_along(net, weights, moved, work.total, len(rows), work.scratch)
@@ -181,15 +184,15 @@ def _measure_step(
 
 @inlined
 def _observe_step(
-    work: Workspace, count: float, behind: float, m: int, k: int, out: Readings
+    net: Net, work: Workspace, count: float, behind: float, m: int, k: int, out: Readings
 ) -> tuple[Any, Any]:
     """Move z, and record the norms. Returns the products of the batch's loss's gradient with ∇E and ρ_k."""
     rate = out.rows[m, at.RATE]
     moved = reach = size = slopes = rhos = pulled = rho_pulled = splat(0.0)
     for i in range(0, len(work.z), WIDTH):
         ahead, start, of_loss = load(work.ahead, i), load(work.start, i), load(work.gradient, i)
-        z = fma(load(work.own.buffer, i), behind, ahead)
-        gradient = fma(load(work.penalty, i), count, of_loss)
+        z = fma(load(work.own.buffer, i), behind, ahead) if net.momentum else ahead
+        gradient = fma(load(work.penalty, i), count, of_loss) if net.penalty else of_loss
         rho, move, away = (
             fma(gradient, rate, z - load(work.z, i)),
             z - start,
@@ -210,11 +213,13 @@ def _observe_step(
 def _close_cycle(net: Net, tables: Tables, work: Workspace, samples: Samples, m: int, out: Readings) -> None:
     """E at both ends, ψ, and the remainders' part of δ."""
     end, move, first, before, change = work.own.station, work.direction, 0, 0.0, 0.0
+    # Whether the next cycle starts where this one ends, and has the same E.
+    lasting = not net.momentum and len(work.everything) > 0
     combine(move, work.z, -1.0, work.start)
     while first < len(samples.rows):
         rows, share = part_of(net, samples, first)
-        loss = both_passes(net, work.start, rows, share, work.origin)
-        rise = both_passes(net, work.z, rows, share, end) - loss
+        loss = both_passes(net, work.start, rows, share, work.origin, RECALL)
+        rise = both_passes(net, work.z, rows, share, end, KEEP if lasting else AFRESH) - loss
         add_gradient(net, end, len(rows), work.total, first > 0)
         _note_sizes(net, work.origin, len(rows), m, out)
         _note_sizes(net, end, len(rows), m, out)
@@ -233,7 +238,7 @@ def _close_cycle(net: Net, tables: Tables, work: Workspace, samples: Samples, m:
         _survey(net, work, work.own.weights, samples) if net.momentum else before + change + penalty
     )
     out.rows[m, at.FINAL_GRADIENT] = sqrt(inner(work.total, work.total))
-    work.surveyed[0] = not net.momentum and len(work.everything) > 0
+    work.surveyed[0] = lasting
 
 
 @inlined

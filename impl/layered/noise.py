@@ -42,7 +42,7 @@ def rounding_noise(objective: Objective, tables: Sups, met: Readings, radius: Ar
     """For weights within `radius` of each cycle's start, and sums over batches of this size."""
     inputs, after, widths = np.sqrt(met.inputs.T), np.sqrt(met.signals.T[1:]), objective.widths
     blocks, nothing = objective.blocks(met.start), np.zeros(len(radius))
-    frobenius = [np.linalg.norm(block, axis=(1, 2)) + radius for block in blocks]
+    frobenius = [_frobenius(block) + radius for block in blocks]
     spectral = [frobenius[0], *(_spectral_norm(block) + radius for block in blocks[1:])]
     layers = [tables.g] * len(objective.hidden) + [tables.f]
     sups = [table.over(*ends) for table, *ends in zip(layers, met.below.T[1:], met.above.T[1:], strict=True)]
@@ -81,10 +81,14 @@ def _roundings(terms: int) -> float:
     return float(terms**0.5 / 2 + 2)
 
 
+def _frobenius(blocks: Array) -> Array:
+    return np.sqrt(np.einsum("mij,mij->m", blocks, blocks))  # type: ignore[no-any-return]
+
+
 def _spectral_norm(blocks: Array) -> Array:
     """An upper bound for each of a stack of matrices."""
-    size = np.linalg.norm(blocks, axis=(1, 2)) + 1e-300
+    size = _frobenius(blocks) + 1e-300
     power = (blocks if blocks.shape[1] < blocks.shape[2] else blocks.swapaxes(1, 2)) / size[:, None, None]
     for _ in range(_SQUARINGS):
         power = power @ power.swapaxes(1, 2)
-    return np.asarray(size * np.linalg.norm(power, axis=(1, 2)) ** 0.5**_SQUARINGS)
+    return np.asarray(size * _frobenius(power) ** 0.5**_SQUARINGS)

@@ -12,6 +12,9 @@ from backproof.impl.compiled.vectors import combine, copy, fewer, larger
 from backproof.impl.layered.layout import POINTS, Net, Plan, Station, Training
 from backproof.theory.formulas.arithmetic import Array
 
+# Whether a pass computes each z, also keeps it in `net.kept`, or takes it from there and saves the products.
+AFRESH, KEEP, RECALL = range(3)
+
 
 class Samples(NamedTuple):
     """Rows of the data. The first `even` count once in E, and the others `share` times."""
@@ -73,15 +76,28 @@ def _apply(machine: Machine, points: Array, values: Array, slopes: Array) -> Non
         copy(view(slopes, first, count, 1), machine.registers, machine.slope)
 
 
+@called
+def _exchange(z: Array, kept: Array, column: int, rows: Indices, memory: int) -> None:
+    """Between a layer's z and the samples' rows of `kept`, where that layer starts at `column`."""
+    width = z.shape[1]
+    for j in range(len(rows)):
+        own, stored = view(z, j * width, width, 1), view(kept, rows[j] * kept.shape[1] + column, width, 1)
+        copy(own if memory == RECALL else stored, stored if memory == RECALL else own, 0)
+
+
 @inlined
-def _forward(net: Net, weights: Array, rows: Indices, station: Station) -> None:
-    count, p = len(rows), net.strides[0]
+def _forward(net: Net, weights: Array, rows: Indices, station: Station, memory: int) -> None:
+    count, p, place = len(rows), net.strides[0], 0
     for j in range(count):
         transfer(view(station.h, j * p, p, 1), view(net.inputs, rows[j] * p, p, 1))
     for layer in range(1, net.depth + 1):
         z, h = of_layer(net, station.z, layer, count), of_layer(net, station.h, layer, count)
         slope, width = of_layer(net, station.slope, layer, count), net.widths[layer]
-        through_layer(net, z, station.h, weights, layer, True, 0.0)
+        if memory != RECALL:
+            through_layer(net, z, station.h, weights, layer, True, 0.0)
+        if memory != AFRESH:
+            _exchange(z, net.kept, place, rows, memory)
+        place += z.shape[1]
         _apply(net.f if layer == net.depth else net.g, z, h, slope)
         for column in range(width, h.shape[1]):
             bias = column == width and layer < net.depth and net.columns[layer + 1] > width
@@ -119,9 +135,9 @@ def _loss(net: Net, rows: Indices, share: float, station: Station) -> Any:
 
 
 @called
-def both_passes(net: Net, weights: Array, rows: Indices, share: float, station: Station) -> Any:
+def both_passes(net: Net, weights: Array, rows: Indices, share: float, station: Station, memory: int) -> Any:
     """Fill in the station. Returns the samples' loss."""
-    _forward(net, weights, rows, station)
+    _forward(net, weights, rows, station, memory)
     count, loss = len(rows), _loss(net, rows, share, station)
     for layer in range(net.depth, 0, -1):
         before, first = of_layer(net, station.before, layer, count), net.starts[layer]
@@ -146,12 +162,14 @@ def add_gradient(net: Net, station: Station, count: int, gradient: Array, keep: 
 
 
 @called
-def loss_gradient(net: Net, weights: Array, samples: Samples, station: Station, gradient: Array) -> Any:
+def loss_gradient(
+    net: Net, weights: Array, samples: Samples, station: Station, gradient: Array, memory: int
+) -> Any:
     """Fill in the gradient of the samples' loss, and return that loss. The station keeps their last part."""
     loss, first = 0.0, 0
     while first < len(samples.rows):
         rows, share = part_of(net, samples, first)
-        loss += both_passes(net, weights, rows, share, station)
+        loss += both_passes(net, weights, rows, share, station, memory)
         add_gradient(net, station, len(rows), gradient, first > 0)
         first += len(rows)
     return loss
@@ -183,7 +201,7 @@ def with_penalty(net: Net, own: Training, weights: Array, samples: Samples, grad
 @called
 def step(net: Net, own: Training, batch: Samples, rate: float, ahead: Array) -> None:
     """One step of `rules.sgd` from `own.weights`, into `ahead`."""
-    loss_gradient(net, own.weights, batch, own.station, own.gradient)
+    loss_gradient(net, own.weights, batch, own.station, own.gradient, AFRESH)
     with_penalty(net, own, own.weights, batch, own.gradient)
     for i in range(0, len(ahead), WIDTH):
         direction = load(own.gradient, i)

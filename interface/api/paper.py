@@ -7,6 +7,7 @@ import numpy as np
 
 from backproof.checks.findings import Verdict
 from backproof.checks.paper.tour import EXAMPLES, SEEDS, Tour
+from backproof.impl.garbage import seldom_swept
 from backproof.reports.report import Report
 from backproof.theory.formulas.arithmetic import Array
 
@@ -20,6 +21,7 @@ _CHOICES = (
 )
 
 
+@seldom_swept()
 def paper() -> Report:
     """Check every assumption, lemma and theorem of both papers. The counterexamples are expected."""
     findings = Tour(*iris()).findings()

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from importlib.resources import as_file, files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,8 @@ from backproof.checks.run.verification import verify_case
 from backproof.impl.backprop import Backprop
 from backproof.impl.case import Case
 from backproof.impl.files import PathLike, check_folder, check_outputs, check_writable
+from backproof.impl.garbage import seldom_swept
+from backproof.impl.processes import spread
 from backproof.impl.protection import reserving
 from backproof.impl.pulse import guarded
 from backproof.impl.rules import sgd
@@ -120,6 +123,7 @@ def demo(*, deep: bool = False) -> Report:
     return replace(report, inputs=inputs, choices=[credit, *report.choices], command=command)
 
 
+@seldom_swept()
 def _verify(inputs: Any, targets: Any, settings: Settings, given: Mapping[str, Any]) -> Report:
     if settings.save_trace is not None:
         check_writable(settings.save_trace, "trace")
@@ -149,11 +153,16 @@ def _verify(inputs: Any, targets: Any, settings: Settings, given: Mapping[str, A
     if settings.save_trace is not None:
         raise InputError("A trace holds one run. Leave out --seeds, or --save-trace.")
     data = training_set(inputs, targets, settings)
-    runs = [
-        _one_run(data, replace(settings, seed=seed, seeds=1), conjectures)
-        for seed in range(first, first + count)
-    ]
+    run, seeds = partial(_seeded_run, data, settings, conjectures), range(first, first + count)
+    # The first run loads what the others need. A user's own code stays in this process.
+    runs = [run(first), *(map if conjectures else spread)(run, seeds[1:])]
     return replace(over_seeds(runs), command=_call(given))
+
+
+def _seeded_run(
+    data: TrainingSet, settings: Settings, conjectures: "Conjectures | None", seed: int
+) -> Report:
+    return _one_run(data, replace(settings, seed=seed, seeds=1), conjectures)
 
 
 def _one_run(data: TrainingSet, settings: Settings, conjectures: "Conjectures | None") -> Report:

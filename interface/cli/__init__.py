@@ -16,6 +16,7 @@ from backproof.cli.schedule import schedule
 from backproof.cli.test import test
 from backproof.cli.trace import trace
 from backproof.cli.verify import demo, verify
+from backproof.impl.garbage import SELDOM
 from backproof.theory.errors import InputError
 
 app = typer.Typer(
@@ -61,7 +62,7 @@ app.command()(reporting(paper, html="backproof-paper.html"))
 
 def main() -> None:
     # Imports make most of the objects, and keep them. Sweeping those, as they load and at exit, is slow.
-    gc.set_threshold(400_000)
+    gc.set_threshold(SELDOM)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

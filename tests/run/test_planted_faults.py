@@ -11,6 +11,7 @@ from backproof.checks.campaign.sharp import sharp_decay
 from backproof.checks.run import boundedness, gradient, judging
 from backproof.checks.run.effort import BRISK
 from backproof.checks.run.inequalities import inequalities_of
+from backproof.checks.run.ladder import screen_own
 from backproof.checks.run.precision import precision_finding
 from backproof.checks.run.training import check_training
 from backproof.impl import measuring
@@ -130,6 +131,25 @@ def test_a_wrong_slope_that_both_trainers_share(monkeypatch):
     monkeypatch.setattr(formulas, "derivative", lambda root: 1.001 * derivative(root))
     run = check(small_case(Formula(Formula.activation("atan(1.2345*t)").expr))).run
     assert gradient.gradient_finding(run).verdict == "refuted"
+
+
+@pytest.mark.parametrize("g", ["tanh", "elu", "t + t**3"])
+def test_the_screen_passes_a_sound_cycle_with_the_path_that_the_rerun_finds(g):
+    case = small_case(g, cycles=1)
+    climb, path = screen_own(case.excerpt(0, case.start, 99, 999))
+    assert all(climb.resolved) and all(found.gap < 1e-8 * found.limit for found in climb.extrapolations)
+    np.testing.assert_allclose(path, Compiled(case).path(case.start, case.rates, case.orders), atol=1e-15)
+
+
+def test_a_second_derivative_that_is_slightly_wrong_gets_past_neither_the_screen_nor_the_ladder(monkeypatch):
+    def bent(self, points, order=0, *arithmetic, true=Formula.evaluate):
+        found = true(self, points, order, *arithmetic)
+        return [*found[:2], found[2] * (1 + 2.0**-18)] if order == 2 else found
+
+    monkeypatch.setattr(Formula, "evaluate", bent)
+    checked = check(small_case())
+    assert refuted(checked.findings) == EXACT
+    assert not checked.run.reruns
 
 
 def test_a_misprint_in_equation_5(monkeypatch):
