@@ -1,8 +1,8 @@
 """The `exact` strength: one cycle, rerun at shrinking rates, against the limits that sympy derives.
 
-A quantity over its power of η tends to its limit at the rate O(η). So what is left after
-extrapolating from two rungs is small beside their difference, and beside the upper one's distance from the
-limit. No tolerance has to be chosen.
+Each rate is a rung of a ladder. A quantity over its power of η tends to its limit at the rate O(η). So what is
+left after extrapolating from two rungs is small beside their difference, and beside the upper one's distance
+from the limit. No tolerance has to be chosen.
 """
 
 import math
@@ -29,6 +29,8 @@ from backproof.theory.lemmas.limits import POWERS, Quantities, limits
 _JUDGING, _CONFIRMING, _PLOTTED = (1e-9, 1e-10), (1e-30, 1e-31), (1.0, 1e-2, 1e-5)
 _LEAST_RATE = 1e-30
 _DIGITS = 50
+# Rates are trained together, which saves NumPy's cost per call, while their paths have this many numbers.
+_MOST_NUMBERS = 40_000
 # Roughly the meters' allowances for a step, in units of ε. They only place the rungs of a float trainer.
 _ROUNDINGS, _LAYERED_ROUNDINGS = 1e3, 1e7
 _ALLOWANCES = [at.DRIFT, at.PSI_NOISE, at.STEP_NOISE, at.column(at.LOCAL_DELTA, at.ALLOWANCE)]
@@ -135,7 +137,9 @@ class Ladder:
         return self._trainer.path(starts, self.numbers.array(rates)[None, :, None], self.case.orders)
 
     def own_rungs(self, rates: Sequence[float]) -> list[Rung]:
-        return self.rungs(rates, self.own_paths(rates))
+        together = max(_MOST_NUMBERS // (self.case.steps * len(self.start)), 1)
+        groups = (rates[first : first + together] for first in range(0, len(rates), together))
+        return [rung for group in groups for rung in self.rungs(group, self.own_paths(group))]
 
     def their_rungs(self, trials: Sequence[Trial]) -> list[Rung]:
         rates, paths, allowances = zip(*trials, strict=True)

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -27,9 +27,9 @@ from backproof.theory.formulas.arithmetic import FLOAT64, Array, mpmath_numbers
 # Work is counted in weights updated, with a step's fixed cost as this many.
 _STEP_OVERHEAD = 150
 _STRETCH_WORK = 1.2e7
-_STRETCH_CYCLES = 4, 4096
+_MOST_CYCLES = 4096
 _PATH_NUMBERS = 1 << 19
-_MOST_THREADS, _TOGETHER = 4, 3
+_MOST_THREADS, _TOGETHER = 4, 4
 # BLAS shares out a product of this many multiplications better than we do, as it need not train twice.
 _LARGE_PRODUCT = 1e7
 # Threads together hold at most this many values of the hidden layer, at 56 bytes each.
@@ -88,26 +88,15 @@ def meter_for(case: Case, effort: Effort, *, smooth: bool = True) -> Meter:
 
 
 def sweep(case: Case, subject: str, trajectory: Trajectory | None, effort: Effort, *, smooth: bool) -> Sweep:
-    objective, meter = case.objective, meter_for(case, effort, smooth=smooth)
-    cycle_work = objective.samples * (objective.size + _STEP_OVERHEAD)
+    another = partial(meter_for, case, effort, smooth=smooth)
+    length, threads = _pace(case, meter := another(), following=trajectory is not None)
     marks = {round(case.cycles * i / effort.checkpoints) for i in range(effort.checkpoints)}
-    length, threads = int(np.clip(_STRETCH_WORK // cycle_work, *_STRETCH_CYCLES)), min(cores(), _MOST_THREADS)
-    if isinstance(meter, LayeredMeter):
-        # It keeps each cycle's start, and a few numbers for each step.
-        length = min(length, max(_PATH_NUMBERS // (objective.size + 8 * case.steps), 1))
-        batch = min(meter.trainer.layout.capacity, case.batching.size or objective.samples)
-        if batch * max(block.size for block in objective.blocks(case.start)) > _LARGE_PRODUCT:
-            threads = 1
-    else:
-        threads = min(threads, int(_SHARED_UNITS // (objective.samples * meter.layout.units)))
-    if trajectory:
-        length, threads = min(length, max(_PATH_NUMBERS // (case.steps * objective.size), 1)), 1
     spans = _spans(case.cycles, marks, length)
-    if threads > 1 and cycle_work * case.cycles > 8 * _STRETCH_WORK:
-        stream = _in_threads(case, spans, meter, partial(meter_for, case, effort, smooth=smooth), threads)
-    else:
-        stream = _in_turn(case, trajectory, spans, meter)
-
+    stream = (
+        _in_threads(case, spans, meter, another, threads)
+        if threads > 1
+        else _in_turn(case, trajectory, spans, meter)
+    )
     tally, checkpoints = Tally(case.cycles, meter.columns), []
     with closing(stream), progress("Training and measuring", case.cycles) as advance:
         for part, (rows, weights, _) in stream:
@@ -120,6 +109,27 @@ def sweep(case: Case, subject: str, trajectory: Trajectory | None, effort: Effor
             if tally.cycles == case.cycles:
                 checkpoints.append((case.cycles, weights))
     return Sweep(case, subject, trajectory, effort, meter, tally, checkpoints)
+
+
+def _pace(case: Case, meter: Meter, *, following: bool) -> tuple[int, int]:
+    """The most cycles in a stretch, and the threads that measure. `following` means another trainer's."""
+    objective = case.objective
+    cycle_work = objective.samples * (objective.size + _STEP_OVERHEAD)
+    length = min(int(_STRETCH_WORK // cycle_work), _MOST_CYCLES)
+    threads = min(cores(), _MOST_THREADS) if cycle_work * case.cycles > 8 * _STRETCH_WORK else 1
+    if isinstance(meter, LayeredMeter):
+        # It keeps each cycle's start, and a few numbers for each step.
+        length = min(length, _PATH_NUMBERS // (objective.size + 8 * case.steps))
+        batch = min(meter.trainer.layout.capacity, case.batching.size or objective.samples)
+        if batch * max(block.size for block in objective.blocks(case.start)) > _LARGE_PRODUCT:
+            threads = 1
+    else:
+        # Each stretch costs it one more pass over the data.
+        length = max(length, 4)
+        threads = min(threads, int(_SHARED_UNITS // (objective.samples * meter.layout.units)))
+    if following:
+        length, threads = min(length, _PATH_NUMBERS // (case.steps * objective.size)), 1
+    return max(length, 1), threads
 
 
 def _spans(cycles: int, marks: set[int], length: int) -> Iterator[tuple[int, int]]:
@@ -148,7 +158,7 @@ def _in_threads(
 ) -> Stream:
     """Bounds do not feed back into training, which is the smaller part. So this thread trains ahead, and
     the others each retrace a stretch from its start, measuring as they go."""
-    own, spare = threading.local(), [meter]
+    own, spare, stopped = threading.local(), [meter], threading.Event()
 
     def take_meter() -> None:
         try:
@@ -157,7 +167,7 @@ def _in_threads(
             own.meter = another()
 
     def measure(parts: list[Stretch]) -> list[tuple[Stretch, Measured]]:
-        return [(part, own.meter.measure(part)) for part in parts]
+        return [(part, own.meter.measure(part)) for part in parts if not stopped.is_set()]
 
     trainer, weights, parts = own_trainer(case), case.start, list[Stretch]()
     pending: deque[Future[list[tuple[Stretch, Measured]]]] = deque()
@@ -165,7 +175,9 @@ def _in_threads(
     together = 1 if case.is_papers else min(case.cycles // (4 * threads), _TOGETHER)
     # BLAS's own threads would only compete with these.
     alone = nullcontext() if case.is_papers else threadpool_limits(1, "blas")
-    with alone, ThreadPoolExecutor(threads, initializer=take_meter) as pool:
+    with alone, ThreadPoolExecutor(threads, initializer=take_meter) as pool, ExitStack() as leaving:
+        # After Ctrl-C or a blow-up, the pool waits only for the stretches that have begun.
+        leaving.callback(stopped.set)
         for first, count in spans:
             plan, last = (
                 (case.rates_from(first, count), case.orders_from(first, count)),

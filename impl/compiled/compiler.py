@@ -76,11 +76,13 @@ class Entry(Generic[P]):
                 if path := self._path():
                     write_atomically(path, self._checksum(code) + code)
         processor = binding.Target.from_default_triple().create_target_machine(jit=True)
-        # The engine owns the memory that the code is loaded into.
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), processor)
-        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
-        return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self._engine.get_function_address(SYMBOL))
+        engine = binding.create_mcjit_compiler(binding.parse_assembly(""), processor)
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        native: Any = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(engine.get_function_address(SYMBOL))
+        # The engine owns the memory that the code is loaded into, and so must live as long.
+        native.engine = engine
+        return native
 
     def _stored(self) -> bytes | None:
         """The code in the cache. A damaged file would crash the process, so each starts with a checksum."""

@@ -81,11 +81,9 @@ def _format(kind: Any) -> str:
 
 def _address(array: Array) -> int:
     """The first way is three times as quick, which matters to a call on a small network."""
-    return (
-        addressof(c_char.from_buffer(array.data))
-        if array.size and array.flags.writeable
-        else array.ctypes.data
-    )
+    if array.size and array.flags.writeable:
+        return addressof(c_char.from_buffer(array))  # type: ignore[arg-type]
+    return array.ctypes.data
 
 
 def aligned(*sizes: int) -> list[Array]:
