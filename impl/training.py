@@ -59,7 +59,7 @@ class OnArrays:
 
 
 class Compiled:
-    """The same for a case of the papers, hundreds of times as fast.
+    """The compiled trainer for a case of the papers, hundreds of times as fast as `OnArrays`.
 
     It holds scratch space, so each thread needs its own.
     """
@@ -101,7 +101,7 @@ class Compiled:
 
 
 class Layered:
-    """The same for any case whose rule is `sgd`. It too holds scratch space."""
+    """The compiled trainer for any other case whose rule is `sgd`. Each thread needs its own."""
 
     def __init__(self, case: Case, state: State | None = None) -> None:
         self.case, self.state, self.layout = case, state or {}, LayeredLayout(case)

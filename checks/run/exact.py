@@ -7,6 +7,7 @@ import numpy as np
 from backproof.checks.exhibits import Plot, Series
 from backproof.checks.findings import Finding, Verdict, counted
 from backproof.checks.progress import progress
+from backproof.checks.run.climbing import Climb, climb_floats, climb_own, screen_own
 from backproof.checks.run.effort import (
     MPMATH_WORK,
     PRECISE_WEIGHTS,
@@ -15,7 +16,6 @@ from backproof.checks.run.effort import (
     step_work,
 )
 from backproof.checks.run.judging import median
-from backproof.checks.run.ladder import Climb, climb_floats, climb_own, screen_own
 from backproof.checks.run.sweep import Sweep
 from backproof.theory.lemmas.limits import POWERS, Quantities
 from backproof.theory.objective import Objective

@@ -2,6 +2,9 @@
 
 Left to itself, numba optimises and assembles each function, and does so again inside each caller. Here it
 only translates them, with the few of its passes that such plain code needs, and LLVM sees the whole once.
+
+So compiled code has numbers, tuples, `range`, `abs` and `math`, with the arrays of `memory` and the vectors
+of `lanes`. It has no NumPy, `min`, `max` or `:=`, and each variable keeps one type.
 """
 
 from collections.abc import Callable, Iterator
@@ -34,7 +37,7 @@ _PASSES = (
 
 
 class _WithoutOverloads(RegistryLoader):  # type: ignore[misc]
-    """Leaves out the methods that numba writes in Python. To declare one, it loads all that it knows."""
+    """Leaves out numba's methods of arrays and strings. Declaring one loads all of numba, which is slow."""
 
     def new_registrations(self, name: str) -> Iterator[Any]:
         return (each for each in super().new_registrations(name) if not hasattr(each, "_overload_func"))
@@ -126,19 +129,14 @@ def make_callable(function: Callable[..., Any], *, inline: bool) -> None:
 def machine_code(function: Callable[..., None], arguments: BlockType) -> bytes:
     """An object file for this processor, with the function as `SYMBOL`."""
     with global_compiler_lock, seldom_swept():
-        context, translated = (
-            target(),
-            _translated(function, (*arguments.fields.values(),), True),
-        )
+        context, translated = target(), _translated(function, tuple(arguments.fields.values()), True)
         front = context.create_module("entry")
         entry = ir.Function(front, ir.FunctionType(ir.VoidType(), [WORD.as_pointer()]), SYMBOL)
         # The whole block may be read at any time, which lets LLVM read a field once, ahead of a loop.
-        entry.args[0].attributes.dereferenceable, entry.args[0].attributes.align = (
-            8 * len(arguments.format),
-            8,
-        )
+        (block,) = entry.args
+        block.attributes.dereferenceable, block.attributes.align = 8 * len(arguments.format), 8
         builder = ir.IRBuilder(entry.append_basic_block())
-        values = [read_field(context, builder, arguments, entry.args[0], name) for name in arguments.fields]
+        values = [read_field(context, builder, arguments, block, name) for name in arguments.fields]
         _call(context, builder, translated, values)
         builder.ret_void()
         module = binding.parse_assembly(str(front))

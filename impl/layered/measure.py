@@ -6,6 +6,8 @@ With momentum, the lemmas are about z, and without it z is w.
 from math import sqrt
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from backproof.impl.compiled import rows as at
 from backproof.impl.compiled.compiler import Entry, called, inlined
 from backproof.impl.compiled.lanes import WIDTH, fma, largest, load, maximum, splat, store, total
@@ -88,6 +90,11 @@ class Readings(NamedTuple):
     form_size: Array  # of the terms that `centre` sums
     psi_square: Array
     psi_bound_square: Array
+
+    @classmethod
+    def blank(cls, cycles: int, columns: int, weights: int, steps: int, layers: int) -> "Readings":
+        shapes = [(columns,), (weights,), *[(steps,)] * 5, *[(layers,)] * 4, *[()] * 5]
+        return cls(*(np.zeros((cycles, *shape)) for shape in shapes))
 
 
 @Entry

@@ -73,37 +73,41 @@ class LayeredMeter:
                 return Measured(met.rows, *self.trainer.reached())
 
     def _readings(self, stretch: Stretch) -> tuple[Readings, Array]:
-        """With them, for each step, the error in its change of z that comes of recovering the buffers."""
+        """Also gives, for each step, the error in its change of z from recovering the momentum buffer."""
         case, trainer, work, size = self.case, self.trainer, self._work, self.case.objective.size
-        cycles, layers = len(stretch.rates), len(case.objective.widths)
-        shapes = [(self.columns,), (size,), *[(case.steps,)] * 5, *[(layers,)] * 4, *[()] * 5]
-        met = Readings(*(np.zeros((cycles, *shape)) for shape in shapes))
+        cycles, steps = len(stretch.rates), len(stretch.rates) * case.steps
+        met = Readings.blank(cycles, self.columns, size, case.steps, len(case.objective.widths))
         met.rows[:], met.inputs[:, 0] = np.nan, self._longest_input
         met.rows[:, at.RATE] = case.inertia.effective(stretch.rates)
         work.surveyed[:] &= np.array_equal(self._end, stretch.start)
         trainer.resume(stretch.start, stretch.state)
-        plan, tables = (
-            trainer.layout.plan(stretch.rates, stretch.orders),
-            Tables(*(s.cells for s in self._sups)),
-        )
-        errors, length = np.zeros(cycles * case.steps + 1), max(_WEIGHTS_PER_CALL // size, 1)
-        errors[0], given = stretch.buffer_error, Given(NO_PATH, NO_PATH)
-        for first in range(0, cycles * case.steps, length):
-            end = min(first + length, cycles * case.steps)
-            if stretch.paths is not None:
-                path = np.ascontiguousarray(stretch.paths.reshape(-1, size)[first:end], np.float64)
-                given = Given(path, NO_PATH)
-                if case.momentum:
-                    path = np.vstack([work.own.weights[:size], path])
-                    rates = stretch.rates[np.arange(first, end) // case.steps]
-                    buffers, errors[first + 1 : end + 1] = recovered(
-                        case.inertia, path, rates, stretch.eps, work.own.buffer[:size], errors[first]
-                    )
-                    given = given._replace(buffers=buffers)
+        plan = trainer.layout.plan(stretch.rates, stretch.orders)
+        tables = Tables(*(table.cells for table in self._sups))
+        errors, length = np.full(steps + 1, stretch.buffer_error), max(_WEIGHTS_PER_CALL // size, 1)
+        for first in range(0, steps, length):
+            end = min(first + length, steps)
+            given = self._given(stretch, first, end, errors)
             measure(trainer.net, tables, work, plan, given, case.inertia.lag, first, end, met)
         self._end = work.own.weights[:size].copy()
         lag = met.rows[:, at.RATE, None] * case.inertia.lag
         return met, lag * (errors[:-1] + errors[1:]).reshape(cycles, -1) * size**0.5
+
+    def _given(self, stretch: Stretch, first: int, end: int, errors: Array) -> Given:
+        """Another trainer's steps from `first` to `end`. The errors of their buffers go into `errors`."""
+        case, own, size = self.case, self._work.own, self.case.objective.size
+        if stretch.paths is None:
+            return Given(NO_PATH, NO_PATH)
+        path = np.ascontiguousarray(stretch.paths.reshape(-1, size)[first:end], np.float64)
+        if not case.momentum:
+            return Given(path, NO_PATH)
+        weights, rates = (
+            np.vstack([own.weights[:size], path]),
+            stretch.rates[np.arange(first, end) // case.steps],
+        )
+        buffers, errors[first + 1 : end + 1] = recovered(
+            case.inertia, weights, rates, stretch.eps, own.buffer[:size], errors[first]
+        )
+        return Given(path, buffers)
 
     def _record(self, met: Readings, radius: Array, z_errors: Array, eps: float) -> None:
         noise, rows = rounding_noise(self.case.objective, self._sups, met, radius, self._batch), met.rows

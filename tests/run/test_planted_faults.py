@@ -9,9 +9,9 @@ from support import refuted, small_case, verdicts
 from backproof import Formula
 from backproof.checks.campaign.sharp import sharp_decay
 from backproof.checks.run import boundedness, gradient, judging
+from backproof.checks.run.climbing import screen_own
 from backproof.checks.run.effort import BRISK
 from backproof.checks.run.inequalities import inequalities_of
-from backproof.checks.run.ladder import screen_own
 from backproof.checks.run.precision import precision_finding
 from backproof.checks.run.training import check_training
 from backproof.impl import measuring
