@@ -30,8 +30,9 @@ _STRETCH_WORK = 1.2e7
 _MOST_CYCLES = 4096
 _PATH_NUMBERS = 1 << 19
 _MOST_THREADS, _TOGETHER = 4, 4
-# BLAS shares out a product of this many multiplications better than we do, as it need not train twice.
-_LARGE_PRODUCT = 1e7
+# In multiplications. On smaller products our threads would queue for BLAS's lock on its memory. Larger ones
+# BLAS shares out better than we do, as it need not train twice.
+_SMALL_PRODUCT, _LARGE_PRODUCT = 5e3, 1e7
 # Threads together hold at most this many values of the hidden layer, at 56 bytes each.
 _SHARED_UNITS = 1.5e7
 
@@ -121,7 +122,8 @@ def _pace(case: Case, meter: Meter, *, following: bool) -> tuple[int, int]:
         # It keeps each cycle's start, and a few numbers for each step.
         length = min(length, _PATH_NUMBERS // (objective.size + 8 * case.steps))
         batch = min(meter.trainer.layout.capacity, case.batching.size or objective.samples)
-        if batch * max(block.size for block in objective.blocks(case.start)) > _LARGE_PRODUCT:
+        products = [batch * block.size for block in objective.blocks(case.start)]
+        if np.mean(products) < _SMALL_PRODUCT or max(products) > _LARGE_PRODUCT:
             threads = 1
     else:
         # Each stretch costs it one more pass over the data.

@@ -168,6 +168,7 @@ def test_a_run_that_is_measured_in_small_parts_and_threads_gets_the_same_rows(ki
     monkeypatch.setattr(layout, "_MOST_UNITS", 1)
     monkeypatch.setattr(meter, "_WEIGHTS_PER_CALL", 1)
     monkeypatch.setattr(sweeping, "_STRETCH_WORK", 1)
+    monkeypatch.setattr(sweeping, "_SMALL_PRODUCT", 1)
     monkeypatch.setattr(sweeping, "cores", lambda: 2)
     columns = [*range(at.STEP_NOISE), *(at.column(at.LOCAL_DELTA, side) for side in (at.OBSERVED, at.BOUND))]
     np.testing.assert_allclose(rows_of(case, trainer)[:, columns], whole[:, columns], rtol=1e-7)
