@@ -35,6 +35,8 @@ Task = Callable[[Any], T]
 
 # Each fork of `spread` holds a whole run in memory.
 _MOST_FORKS = 4
+# A worker that has gained this many bytes is replaced.
+_MOST_GROWTH = 300 << 20
 _START = "import sys; sys.path[:] = sys.argv[4:]; from backproof.impl.processes import _spawned; _spawned()"
 
 
@@ -75,7 +77,7 @@ class Workers:
                 for worker in list(busy):
                     if reply := worker.reply():
                         replies[busy.pop(worker)] = reply
-                        worker.close() if reply.error else self._idle.append(worker)
+                        worker.close() if reply.error or worker.has_swollen() else self._idle.append(worker)
                 while reply := replies.pop(due, None):
                     if reply.error:
                         raise reply.error
@@ -138,6 +140,7 @@ class _Worker:
         self._argument: bytes | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._status: int | None = None
+        self._first_size: int | None = None
         self._first, parent = pickled, os.getpid()
         with theirs, _shared_file() as file:
             memory = mmap.mmap(file.fileno(), PULSE_BYTES)
@@ -177,6 +180,14 @@ class _Worker:
             return None
         accident.argument = self._argument and pickle.loads(self._argument)
         return _Reply(error=accident)
+
+    def has_swollen(self) -> bool:
+        """Whether it has gained much memory since its first task. JAX, say, keeps all that it compiles."""
+        with suppress(psutil.Error):
+            size = psutil.Process(self._pid).memory_info().rss
+            self._first_size = self._first_size or size
+            return bool(size > self._first_size + _MOST_GROWTH)
+        return False
 
     def close(self) -> None:
         """It leads a process group, so whatever the user's code has started ends with it."""
