@@ -19,7 +19,8 @@ _HALF_LIFE, _POWER = 100, 0.75
 _PROBED_SAMPLES, _PILOT_CYCLES, _PILOT_TRIES = 2000, 20, 30
 _CYCLES, _RUN_WORK = (20, 1000), 1e9
 
-# The rest are for runs beyond the papers'. A step on arrays has a fixed cost, and one for each weight.
+# The rest are for runs beyond the papers'. The default length charges each step a fixed cost, and one for
+# each weight.
 _STEP_WORK, _WEIGHT_WORK = 30_000, 4
 # The spread of z over the data at the start, and the most that a layer is scaled up to reach it.
 _HIDDEN_SPREAD, _OUTPUT_SPREAD, _MOST_GAIN = 0.7, 0.5, 1e3

@@ -35,7 +35,7 @@ class Course(NamedTuple):
 
 
 def _course(case: Case, rates: Array | None = None, orders: Array | None = None) -> Course:
-    """The case's own, but for what is given."""
+    """The case's own course, with the given parts replaced."""
     orders, rates = case.orders if orders is None else orders, case.rates[:, None] if rates is None else rates
     return Course(np.broadcast_to(rates, (case.cycles, case.steps)), orders, orders)
 
@@ -45,7 +45,7 @@ def _redrawn(case: Case, order: Order) -> Array:
 
 
 def _misread(index: Callable[[Array, int], Array], case: Case) -> Course:
-    """A list of rates stays at its last."""
+    """The course with each rate read at a wrong index. Past the end of a list of rates, it takes the last."""
     indices = index(np.arange(case.cycles * case.steps), case.steps).reshape(case.cycles, -1)
     return _course(case, case.rates_from(0, int(indices.max()) + 1).take(indices, mode="clip"))
 

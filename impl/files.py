@@ -53,7 +53,10 @@ def check_folder(path: PathLike) -> None:
 
 
 def write_atomically(path: PathLike, content: str | bytes, kind: str | None = None) -> None:
-    """Of the files that this process has read or written, it replaces only one of the same `kind`."""
+    """Write the whole file, or leave it as it was.
+
+    A file that this process has read or written may be replaced only by an output of the same `kind`.
+    """
     check_unreserved(path)
     check_replaceable(path, kind)
     data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content

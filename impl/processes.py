@@ -116,9 +116,10 @@ def _on_one_core(argument: Any, function: Callable[[Any], T]) -> T:
 
 
 def can_fork() -> bool:
-    """A fork keeps all that is loaded, but only one thread, so it would wait for the others for ever.
+    """Whether forking is safe. A fork has only one thread, and would wait for any others for ever.
 
-    Some libraries stop their threads for a fork, as NumPy's BLAS does. So those left after one are counted.
+    Some libraries stop their threads for a fork, as NumPy's BLAS does. So threads are counted after a trial
+    fork.
     """
     # A worker has no use for the thread that draws progress bars.
     own = [thread for thread in threading.enumerate() if not type(thread).__module__.startswith("rich.")]
@@ -190,7 +191,7 @@ class _Worker:
         return False
 
     def close(self) -> None:
-        """It leads a process group, so whatever the user's code has started ends with it."""
+        """Kill the worker. It leads a process group, so whatever the user's code has started ends with it."""
         if not self.connection.closed:
             self.connection.close()
             with suppress(OSError):

@@ -45,7 +45,10 @@ def check_replaceable(path: PathLike, kind: str | None) -> None:
 
 @contextmanager
 def reserving(outputs: Mapping[str, PathLike]) -> Iterator[None]:
-    """A job that ends in these outputs, by kind. It is refused as soon as it reads or writes one of them."""
+    """A block whose job will write these outputs, given by kind.
+
+    It is refused if it first reads or writes one.
+    """
     token = _RESERVED.set(_RESERVED.get())
     try:
         for kind, path in outputs.items():
@@ -76,7 +79,10 @@ def overwriting(path: PathLike, what: str) -> InputError:
 
 
 def _is_code(path: PathLike) -> bool:
-    """No output is code. Going by the name also covers a module that only a worker process imports."""
+    """Whether it is Python code, which no output may replace.
+
+    Going by the name also covers a module that only a worker process imports.
+    """
     if {Path(path).suffix, _real(path).suffix} & {".py", ".pyw", ".ipynb", ".so", ".pyd"}:
         return True
     modules = list(sys.modules.values()) if Path(path).stat().st_nlink > 1 else [sys.modules.get("__main__")]

@@ -28,7 +28,10 @@ _UNTIMED = -1
 
 
 class Pulse:
-    """`memory` may be shared with another process. `announce` is told of each argument of the code."""
+    """Where a user's code marks its progress, so that a watcher can notice a hang.
+
+    `memory` may be shared with another process. `announce` is told of each argument that the code is given.
+    """
 
     def __init__(self, memory: Any = None, announce: Callable[[Any], None] | None = None) -> None:
         self._counts = memoryview(memory or bytearray(PULSE_BYTES)).cast("q")
@@ -180,7 +183,7 @@ def guarded() -> Iterator[Pulse]:
 
 @contextmanager
 def users_code(name: str, *, timed: bool = True) -> Iterator[None]:
-    """One call of a user's code. An `Exception` passes, and any other end to it is bad input."""
+    """One call of a user's code. An `Exception` is passed on, and any other abrupt end is bad input."""
     try:
         with guarded() as pulse:
             outer = pulse.step

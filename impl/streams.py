@@ -12,7 +12,10 @@ from backproof.theory.errors import InputError
 
 
 class _Outlet(io.FileIO):
-    """Drops what it cannot write. If that matters, and the reader has not simply left, it says so once."""
+    """A stream that drops what it cannot write.
+
+    If the output matters, and its reader has not simply left, the failure is reported once.
+    """
 
     matters = False
 

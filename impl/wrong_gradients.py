@@ -140,7 +140,7 @@ def _layer_norms(step: Step, vector: Array) -> Array:
 
 
 def _through_updated(step: Step) -> Array:
-    """Each round gets one more layer as the faulty code has it, from the last down."""
+    """The gradient, passed back through weights that are already updated, one layer more in each round."""
     gradient = step.gradient()
     for _ in step.objective.hidden:
         gradient = step.gradient(matrices=step.objective.blocks(step.updated(gradient)))

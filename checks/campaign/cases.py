@@ -115,7 +115,7 @@ def labelled_cases(
     salt: int = 0,
     brief: bool = False,
 ) -> Labelled:
-    """`salt` changes the numbers and nothing else, so that bursts with the same structure still differ."""
+    """Whole cases. Another `salt` gives the same networks and schedules, with other data and weights."""
     cycles, samples, units, inputs = (
         draw(_FEW_CYCLES if brief else _CYCLES),
         draw(_SAMPLES),
@@ -200,7 +200,7 @@ def _objective(
 
 
 def _tamed(case: Case, quirk: str) -> Case:
-    """With a start at which each later layer's z is of order 1, and targets that f can reach."""
+    """The case with weights that keep each later layer's z of order 1, and targets that f can reach."""
     objective, start = case.objective, case.start.copy()
     blocks, backprop = objective.blocks(start), Backprop(objective)
     blocks[0] *= 12 if quirk == "saturation" else 1

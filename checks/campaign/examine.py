@@ -72,7 +72,7 @@ def _examine_trajectory(
     )
 
     def checked_rerun(other: Case) -> Trajectory:
-        """A step that is wrong only at a smaller rate, or only sometimes, is wrong all the same."""
+        """Rerun the trainer, and check those steps too: a fault may show only at a smaller rate."""
         assert rerun
         taken = rerun(other)
         if (
@@ -87,14 +87,15 @@ def _examine_trajectory(
             ]
         return taken
 
-    # The trainer's own conventions, as a case on E itself.
+    # Restate the case with the trainer's own conventions: a mean over each batch, or a scaled loss.
     case = replace(case, batching=replace(case.batching, mean=examination.trace.batching.mean))
     case = case if scale == 1 else replace(case, given_rates=case.rates * scale)
-    # Steps that are right to within rounding have the right limits, unless the code turns on the rate's size.
+    # Steps that are right to within rounding have the right limits, unless the code depends on the rate's
+    # size.
     worth_rerunning = not brief or examination.departures
     followed = replace(trajectory, rerun=checked_rerun if rerun and worth_rerunning else None).scaled(scale)
     lemmas = check_training(case, subject, followed, effort=effort, confirm=confirm)
-    # Steps that are all right are the right trainer's own, so there is no need to take them again.
+    # If no step is wrong, the trainer's run is the right one, and backproof need not train the case too.
     own = (
         lemmas.run
         if lemmas.run and not examination.departures

@@ -27,7 +27,7 @@ class Failures:
     _examined: dict[str, Examined] = field(default_factory=dict)
 
     def confirmed(self, suspects: Mapping[str, Extreme], *, shrinking: bool) -> dict[str, Finding]:
-        """For each suspected claim that is confirmed, the finding on the smallest case that does it."""
+        """For each suspected claim whose failure is confirmed, the finding on the smallest failing case."""
         if not suspects:
             return {}
         with progress("Shrinking and confirming the failure"):

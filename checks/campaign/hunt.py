@@ -21,7 +21,7 @@ _LOOSEST = 20.0
 
 @dataclass(frozen=True)
 class Hunt(Plan):
-    """Its `trainer` is the `Conjectures`, so that they go wherever a user's trainer would run."""
+    """A campaign on a user's lemmas. They take the place of `trainer`, so they run in the same workers."""
 
     @property
     def conjectures(self) -> Conjectures:
@@ -34,7 +34,10 @@ class Hunt(Plan):
         return self.conjectures.claims
 
     def bursts(self, number: int, seeds: Iterator[int]) -> Iterator[Burst]:
-        """Only the compiled loop makes long runs cheap. Without it, just the first burst has them."""
+        """Only the papers' runs are cheap to train for long.
+
+        For others, just the first burst has long runs.
+        """
         slow = self.supports is not None or self.conjectures.rule_name is not None
         for place, burst in enumerate(steered_bursts(seeds)):
             yield burst._replace(brief=slow and place > 0)

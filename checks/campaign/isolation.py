@@ -26,7 +26,10 @@ _MOST_JOBS = 8
 
 @dataclass(frozen=True)
 class Watched:
-    """The same trainer, marking the pulse at each step. `load` gives the trainer again in a new process."""
+    """A user's trainer that marks the pulse at each step, so that a hang is noticed.
+
+    `load` makes the trainer again in a new process.
+    """
 
     trainer: Trainer
     load: Callable[[], Trainer] | None = None
@@ -81,7 +84,7 @@ class Isolation:
         self._workers = Workers(trainer, processes, partial(pickled_trainer, trainer)) if apart else None
 
     def map(self, tasks: Iterable[Task[T]]) -> Generator[T, None, None]:
-        """In order. It raises `Accident` in place of the result of a task that meets with one."""
+        """The tasks' results, in order. A task whose trainer crashes or hangs raises `Accident`."""
         left, users = deque(tasks), isinstance(self._trainer, Watched)
         if self._workers:
             sent = [partial(_unnoticed, task) if users and not self._spread else task for task in left]
@@ -113,7 +116,7 @@ class Isolation:
 
 
 def isolated_findings(trainer: Trainer | None, subject: str, task: Task[list[Finding]]) -> list[Finding]:
-    """Those of `task(trainer)`, or the finding on the accident that ended it."""
+    """The findings of `task(trainer)`, or the one on the crash or hang that ended it."""
     try:
         with Isolation(trainer) as isolation:
             return isolation.run(task)
@@ -126,7 +129,10 @@ def pickled_trainer(trainer: Trainer | None) -> bytes:
 
 
 def _unnoticed(task: Task[T], watched: Watched) -> T:
-    """In a worker: the task's result, unless it has to be run again where the trainer's caller is."""
+    """In a worker: the task's result.
+
+    It raises `Unsendable` if the trainer must run in its caller's process.
+    """
     breakpoints: list[None] = []
     sys.breakpointhook = lambda *_, **__: breakpoints.append(None)
     # A trainer that was named by text has no caller to share variables with.
@@ -138,8 +144,10 @@ def _unnoticed(task: Task[T], watched: Watched) -> T:
 
 
 def accident_finding(accident: Accident, subject: str) -> Finding:
-    """A crash or a wait may be the machine's doing, and shows no step to be wrong. Computing without end is
-    the trainer's own."""
+    """The finding on a trainer that crashed or hung.
+
+    Only endless computing is refuted. A crash or a wait may be the machine's fault, and shows no wrong step.
+    """
     summary = (
         f"At step {accident.step:,}, the trainer {accident.what}."
         if accident.step

@@ -31,15 +31,17 @@ class _KeepingFileNames(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pickled(value: Any, function: Any = None) -> bytes:
-    """What `value` uses of `function`'s module goes with it, where that is possible. The module may be a
-    test or a script, which another process could not import, or should not run."""
+    """`value`, pickled together with what it uses of `function`'s module, where that is possible.
+
+    The module may be a test or a script, which another process could not import, or should not run.
+    """
     with suppress(Unsendable):
         return _dumps(value, [_home(function)], _KeepingFileNames)
     return _dumps(value, [], _KeepingFileNames)
 
 
 def state_of(function: Any) -> bytes:
-    """It changes if the function changes a variable outside itself, as by appending to a list."""
+    """A fingerprint that changes if the function changes an outside variable, as by appending to a list."""
     with suppress(Unsendable):
         return _dumps(function, list(sys.modules.values()))
     return _dumps(function, [_home(function)])

@@ -29,9 +29,10 @@ class _Violated(Exception):
 
 
 def promising(claim: str, tried: Sequence[tuple[Case, Examined]]) -> list[tuple[Case, Finding]]:
-    """The tightest case, and of those with several steps the tightest and the smallest.
+    """The cases worth moving toward a violation.
 
-    Only a comparison with room to spare can be pushed: not a tie, nor a gap of its remainder's own order.
+    They are the tightest, and of those with several steps the tightest and the smallest. A tie cannot be made
+    tighter, and nor can a gap that is of the same order as its O(…) term.
     """
     found = [(case, f) for case, examined in tried for f in examined.findings if f.claim == claim and f.holds]
     found = [(case, f) for case, f in found if -_UNUSABLE < f.evidence["tightness"] < 0]
@@ -42,7 +43,7 @@ def promising(claim: str, tried: Sequence[tuple[Case, Examined]]) -> list[tuple[
 
 
 def pushed(alone: Conjectures, case: Case, finding: Finding, seed: int) -> Case:
-    """The case near this one whose last cycle is tightest. A late cycle is taken as an early one."""
+    """The case near this one whose last cycle is nearest to a violation. A late cycle is moved earlier."""
     from scipy.optimize import minimize
 
     case, (inequality,), cycle = (
@@ -74,7 +75,7 @@ def pushed(alone: Conjectures, case: Case, finding: Finding, seed: int) -> Case:
     with suppress(_Violated), np.errstate(all="ignore"):
         options = {"maxfun": _READINGS, "maxls": 8, "eps": 1e-6}
         minimize(looseness, np.zeros(count), method="L-BFGS-B", bounds=[(-1, 1)] * count, options=options)
-    # A case travels between processes, which the user's rule may be unable to do.
+    # The case is sent between processes, and the user's rule may not be picklable.
     return replace(min(tried, key=lambda each: each[0])[1], rule=sgd)
 
 
@@ -92,7 +93,7 @@ def _moved(case: Case, shift: Array, factor: float) -> Case:
 
 
 def _looseness(reading: Reading) -> float:
-    """The logarithm of the slack, or more than any such where the sides differ in sign."""
+    """The logarithm of the slack. Where the sides differ in sign, a number above any such logarithm."""
     if reading.broken:
         return -_UNUSABLE
     if reading.remainder:

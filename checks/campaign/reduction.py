@@ -62,7 +62,7 @@ def smallest_failing(alone: Conjectures, case: Case, sampling: Sampling) -> Case
 
 
 def _within_reach(case: Case) -> Iterator[Case]:
-    """Of a case that is too large to try again and again, the last cycle on a few of its samples."""
+    """For a case that is too large to try many times: its last cycle, on a few of its samples."""
     if not affordable_cycles(case):
         start = train(case, case.start, 0, case.cycles - 1)
         for samples in (1, 4, 16, 64):
@@ -91,7 +91,7 @@ def _plainer(case: Case) -> Iterator[Case]:
 
 
 def _halves(count: int) -> Iterator[range | list[int]]:
-    """Parts of so many things, the smallest first."""
+    """Parts of that many items to try keeping, the smallest first."""
     if count > 2:
         yield range(1)
     if count > 1:

@@ -51,7 +51,7 @@ class Plan:
         return range(-(-self.examples // SHARD_SIZE))
 
     def examine(self, case: Case, *, confirm: bool = False, brief: bool = False) -> Examined:
-        # Taking the settings once is quicker than in each check. A user's trainer must keep its own.
+        # Entering `own_settings` once is quicker than in each check. A user's trainer must run outside it.
         with nullcontext() if self.trainer else own_settings():
             return examine(case, self.subject, self.trainer, confirm=confirm, brief=brief)
 
@@ -60,10 +60,10 @@ class Plan:
         return claims_checked(own_trainer=self.trainer is None, layered=self.supports is not None)
 
     def bursts(self, number: int, seeds: Iterator[int]) -> Iterator[Burst]:
-        """Left to run on, Hypothesis mostly varies the cases that it has. So a shard is made of bursts.
+        """The short runs of Hypothesis that make up a shard. A long run mostly varies its earlier cases.
 
         A user's steps are costly, and nearly every fault shows in a few of them. So a trainer gets some long
-        runs, for the faults that come late, and then short ones. Those take each network twice, with other
+        cases, for the faults that come late, and then short ones. Those take each network twice, with other
         numbers, so that a framework compiles half as often.
         """
         if self.trainer is None:
@@ -76,7 +76,7 @@ class Plan:
         return severity(finding)
 
     def tightness(self, findings: Sequence[Finding]) -> float | None:
-        """What steering raises. It is None for a case on which no inequality was measured."""
+        """The score that Hypothesis is asked to raise: Σ 1/slack, or None if no inequality was measured."""
         slacks = [f.evidence.get("slack") for f in findings if f.claim in steering_claims()]
         return sum(1 / slack for slack in slacks if slack) if any(slacks) else None
 
@@ -95,7 +95,10 @@ class Plan:
             shard.sharp = sharp_decay(seed, self.subject)
 
     def smallest(self, suspects: Mapping[str, Extreme]) -> Mapping[str, Case | None]:
-        """A case that breaks a lemma breaks the step too, so the lemma's small case serves every claim."""
+        """A small failing case for each claim.
+
+        One that breaks a lemma has a wrong step, so it serves them all.
+        """
         claim = min(
             suspects, key=lambda claim: (not claim.endswith("local"), not claim.startswith("lemma"), claim)
         )
@@ -120,7 +123,7 @@ class ClaimResult(NamedTuple):
     suspect: bool
     slack: float | None
     cycles: int
-    # Those that only an inequality with no meter has.
+    # Only a user's lemma has the remaining fields.
     order: float | None
     constant: float | None
     least_slack: float | None
@@ -161,7 +164,10 @@ class Shard:
     sharp: Finding | None = None
 
     def add(self, plan: Plan, key: str, labelled: Labelled, examined: Examined, burst: Burst) -> float:
-        """Returns how tight the case is, for steering. With one sample, bounds are tight by their nature."""
+        """Record a case, and return its score for steering.
+
+        That is 0 for one step, where any bound is tight.
+        """
         case, results = labelled.case, {}
         # Two findings on one claim are (A1) for g and for f, of which the worse is kept.
         for finding in (
@@ -296,7 +302,7 @@ def _explore(
 
     @hypothesis.seed(burst.seed)
     @settings(
-        # Named, so that neither a user's profile nor CI=true changes a campaign.
+        # The default profile is named, so that neither a user's profile nor CI=true changes a campaign.
         settings.get_profile("default"),
         max_examples=examples,
         phases=[Phase.generate, *phases],

@@ -41,8 +41,8 @@ class Campaign:
             for claim in claims
         }
         if (step := found.get("trainer.step")) and step.failed:
-            # On a case of a step or two, many a wrong step is a multiple of the right one. A wrong rate
-            # is one on nearly every case.
+            # In a case of one or two steps, a wrong step often looks like a wrong rate. A rate that is really
+            # wrong fails far more cases than that.
             rate = found["trainer.rate"]
             if 0 < rate.evidence["failing_cases"] < 5 * step.evidence["failing_cases"]:
                 why = "It cannot be judged until trainer.step is put right."
@@ -129,7 +129,7 @@ class Campaign:
         return Finding(claim, self.plan.subject, Verdict.OBSERVED, summary, evidence, exhibits, required)
 
     def _computed(self, claim: str, evidence: dict[str, Any], cases: int, slacks: Array) -> Finding:
-        """On an inequality that held, and that has no meter."""
+        """The finding on a user's lemma that held."""
         tightest = self.extreme(claim)
         assert tightest
         worst = evidence["worst"] = {**tightest.finding.evidence["worst"], "case": described(tightest.case)}
@@ -160,7 +160,7 @@ class Campaign:
 
 
 def _measures(results: list[ClaimResult], held: list[ClaimResult]) -> dict[str, Any]:
-    """The order is the usual one. The constant is the least that serves every case."""
+    """Evidence on a user's lemma: the median order in η, and the least constant that serves every case."""
     orders, constants, slacks = (
         sorted(value for result in held if (value := getattr(result, name)) is not None)
         for name in ("order", "constant", "least_slack")

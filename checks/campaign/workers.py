@@ -67,7 +67,10 @@ def run_plan(
 
 @dataclass
 class IsolatedFailures(Failures):
-    """Shrinks and confirms where the trainer runs, and saves here. `accidents` are those met on the way."""
+    """Shrinks and confirms failures in the trainer's process, and saves them in this one.
+
+    `accidents` are the crashes and hangs met on the way.
+    """
 
     isolation: Isolation = field(kw_only=True)
     folder: Path = field(kw_only=True)

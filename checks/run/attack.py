@@ -14,9 +14,10 @@ from backproof.checks.run.readings import Reading, Start
 from backproof.checks.run.sampling import Run
 
 DIGITS = 57
-# Fractions of the cycle's own rate. The last are for a lemma whose own floats hide it at the others.
+# Fractions of the cycle's own rate. The last are for a lemma that uses floats, whose rounding hides the gap
+# at the others.
 _JUDGING, _CONFIRMING, PLOTTED = (1e-20, 1e-24), (1e-30, 1e-35, 1e-40), (1e-1, 1e-2, 1e-4, 1e-8)
-# Multiples of it, at which an inequality about every rate is screened too.
+# Multiples of that rate, at which a lemma that claims to hold at every rate is tried too.
 _RAISED = (4.0, 16.0, 64.0)
 _SHALLOW = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
 
@@ -27,7 +28,10 @@ class ShrunkReading(NamedTuple):
 
 
 class Attack:
-    """All of its work is done as it is made. It ends with a `refutation`, a `doubt`, or neither."""
+    """The search for a violation of one lemma along one run, which is done in the constructor.
+
+    It ends with a `refutation`, a `doubt`, or neither.
+    """
 
     def __init__(self, run: Run, inequality: Inequality) -> None:
         self.run, self.inequality = run, inequality
@@ -67,7 +71,7 @@ class Attack:
             self.readings.pop(start.m, None)
 
     def _decide(self) -> None:
-        """Takes the tightest cycles to Arb, and more of those that seem broken."""
+        """Recompute in Arb the tightest cycles, and more of those that seem broken in floats."""
         run, tightest = self.run, sorted(self.readings, key=lambda m: -self.readings[m].tightness)
         due = min(run.sampling.precise, run.affordable)
         for done, m in enumerate(tightest):
@@ -94,7 +98,10 @@ class Attack:
         return reading
 
     def _confirmed(self, start: Start, shrink: float, reading: Reading) -> Reading:
-        """A violation in Arb refutes if it is no effect of rounded floats. Otherwise it counts as a tie."""
+        """A violation in Arb refutes, unless the user's rounded floats explain it.
+
+        Then it counts as a tie.
+        """
         for read in (partial(self.run.reader.read, self.inequality), self.precise):
             nudged = [read(start, shrink=shrink, salt=salt) for salt in (1, 2)]
             if all(other and other.broken and _agree(other.gap, reading.gap) for other in nudged):
@@ -121,7 +128,10 @@ class Attack:
         )
 
     def _to_climb(self) -> list[Start]:
-        """A rule's state makes a ladder cost every cycle before its own, so then the first ones are taken."""
+        """The cycles to rerun at smaller rates. If the rule has a state, the first ones.
+
+        A rerun must then repeat every cycle before its own.
+        """
         starts = [
             self.run.starts[m] for m, found in self.readings.items() if self.run.starts[m].rate > 1e-100
         ]
@@ -138,7 +148,7 @@ class Attack:
         return [ShrunkReading(shrink, reading) for shrink, reading in found if reading and reading.resolved]
 
     def _climb(self, start: Start) -> None:
-        """A remainder's constant must stay bounded as the rate shrinks."""
+        """Rerun a cycle at shrinking rates, under which the constant of an O(…) term must stay bounded."""
         if not self.run.affordable:
             rungs = self.rungs(start, (1e-2, 1e-3), partial(self.run.reader.read, self.inequality))
             if self.readings[start.m].constant is None or (len(rungs) == 2 and _growth(*rungs) < 0.3):
@@ -157,7 +167,7 @@ class Attack:
                     self._confirmed(start, shrink, reading)
         if self.refutation or lowest.constant is None:
             return
-        # A rounded float may hide a term that grows, as well as fake one.
+        # A user's rounded float may hide a term that grows, or make one appear.
         if _growth(*rungs) > 1e-3 or (self.run.reader.inexact and not self._is_steady(start, rungs[-1])):
             self._confirm_order(start)
 
@@ -173,7 +183,7 @@ class Attack:
             if len(rungs := self.rungs(start, _SHALLOW, self.precise)) < 2:
                 self.ladders.pop(start.m, None)
                 return
-            # If no rung is steady, all of the gap is the floats' own.
+            # If nudging the floats changes the gap at every rate, the gap is only their rounding.
             rungs, least = [*takewhile(is_steady, rungs)][-3:], 0.2
         self.ladders[start.m], growths = rungs, [_growth(*pair) for pair in pairwise(rungs)]
         if not growths or growths[-1] < least:

@@ -20,7 +20,7 @@ from backproof.theory.formulas.truth import Truth
 from backproof.theory.lemmas.constants import constants
 from backproof.theory.paper_network import PaperNetwork
 
-# Growth by this factor is no evidence of a bound, although the run is finite.
+# Weights that have grown by this factor are no evidence of a bound, although they are finite.
 _RUNAWAY = 1e6
 
 
@@ -90,7 +90,7 @@ def bounded_output_weights(run: Sweep) -> Finding:
 
 
 def within_range(run: Sweep) -> Finding:
-    """A claim about this run in floating point, which a finite run can refute. (A3) is about all time."""
+    """Whether this run stays within the range of doubles. Unlike (A3), a finite run can refute that."""
     evidence = {"limit": BLOW_UP, "cycles": run.tally.cycles}
     if (witness := run.tally.blow_up) is None:
         summary = f"‖w‖ stayed below {BLOW_UP:.0e}, and E and its gradient stayed finite."
@@ -115,7 +115,7 @@ def within_range(run: Sweep) -> Finding:
 
 
 def _escapes_precisely(run: Sweep, witness: Witness) -> bool:
-    """Whether the step that leaves the range of doubles is the method's doing, and not an overflow's."""
+    """Whether the step that leaves the range of doubles does so in high precision too."""
     case, part, trainer = run.case, witness.stretch, own_trainer(run.case, witness.stretch.state)
     weights = trainer.train(part.start, part.rates[: witness.offset], part.orders[: witness.offset])
     for cycle in range(witness.cycle, min(witness.cycle + 2, case.cycles)):

@@ -23,7 +23,7 @@ class Computed(Attack):
 
     @property
     def resolved(self) -> int:
-        """A remainder says nothing of a single cycle, so without a ladder none is resolved."""
+        """The cycles with a verdict. An O(…) term allows none, unless one was rerun at smaller rates."""
         if self._constant is not None and not self.ladders:
             return 0
         return len(self._held)
@@ -45,13 +45,13 @@ class Computed(Attack):
 
     @cached_property
     def _constant(self) -> float | None:
-        """The least that serves on every cycle and rung that was read."""
+        """The least constant for the O(…) term that serves on every cycle and rate that was read."""
         ladders = () if self.refutation else self.ladders.values()
         found = [*self._held.values(), *(rungs[0].reading for rungs in ladders if rungs)]
         return max((reading.constant for reading in found if reading.constant is not None), default=None)
 
     def _slack(self, reading: Reading) -> float:
-        """With a remainder, it is that under the least constant."""
+        """Bound ÷ observed. An O(…) term is taken with the least constant that serves."""
         return min(reading.slack, (self._constant or 0) / reading.constant if reading.constant else math.inf)
 
     def slacks(self) -> Array:
@@ -68,7 +68,7 @@ class Computed(Attack):
         )
 
     def violation(self, confirm: bool) -> tuple[str, dict[str, Any] | None] | None:
-        """It is confirmed in any case, since only that tells it from the rounding of a user's floats."""
+        """It is always confirmed, since only Arb can tell a violation from the rounding of a user's floats."""
         return self.refutation or ((self.doubt, None) if self.doubt else None)
 
     def evidence(self) -> dict[str, Any]:
@@ -92,7 +92,7 @@ class Computed(Attack):
         return remarks(self.evidence())
 
     def curves(self) -> tuple[Array, Array, Array, None]:
-        """As floats have them, so that all cycles are alike."""
+        """The sides in floats, even where Arb has read them too, so that all cycles are alike."""
 
         def sides(reading: Reading) -> tuple[float, float]:
             if reading.remainder:

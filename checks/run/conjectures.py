@@ -29,7 +29,10 @@ def declared(lemma: UsersLemma) -> Inequality:
 
 @dataclass(frozen=True)
 class Conjectures:
-    """`places` has the `file.py:name` of each claim, and of the "rule". As a trainer, it follows the rule."""
+    """A user's lemmas and update rule. Called as a trainer, it follows that rule.
+
+    `places` has the `file.py:name` of each claim, and of the "rule".
+    """
 
     inequalities: Sequence[Inequality]
     places: Mapping[str, str]

@@ -75,12 +75,15 @@ def decay(run: Sweep, unmet: str | None) -> Finding:
 
 
 def _has_risen(run: Sweep) -> bool:
-    """Whether E ends above its start, as after a blow-up, from whose peak any gradient has fallen."""
+    """Whether E ends above its start. After a blow-up ‖∇E‖ falls from its peak, and that is no decay."""
     return bool(run.tally.last[at.FINAL_ERROR] > run.tally.history()[1][0, at.ERROR])
 
 
 def _lost_in_rounding(run: Sweep, gradient: float) -> bool:
-    """By the rounding at the final weights themselves. That on the whole last cycle may be far larger."""
+    """Whether the gradient is within the rounding error at the final weights.
+
+    The meter's allowance covers the whole last cycle, and may be far larger.
+    """
     allowances = gradient_allowances(run.case.objective, run.checkpoints[-1][1])
     return any(gradient <= np.linalg.norm(allowance) < np.inf for allowance in allowances)
 

@@ -8,9 +8,9 @@ from backproof.theory.objective import Objective
 
 # The operations that mpmath does in a second or two.
 MPMATH_WORK = 4e5
-# Of a larger network, the routine checks in high precision take a part.
+# The routine checks in high precision cut a network down to this many weights.
 PRECISE_WEIGHTS = 8000
-# The most that fit in two machine words, up to which Arb allocates no memory and is a third quicker.
+# The most digits that fit in two machine words, up to which Arb allocates no memory and is a third quicker.
 SCREEN_DIGITS = 37
 
 
@@ -20,7 +20,8 @@ class Effort:
     # Cycles to rerun in high precision; None for as many as `rerun_work` allows.
     rerun_cycles: int | None = None
     rerun_work: float = 1.5e5
-    # Whether each check in high precision is first tried in Arb at `SCREEN_DIGITS`, which can only pass it.
+    # Whether each check in high precision is first tried in Arb at `SCREEN_DIGITS`. That can pass a case, and
+    # never refutes one.
     screened: bool = False
     gradient_work: float = 6e3
     ladder_work: float = 4e4

@@ -96,7 +96,8 @@ def _finding(run: Sweep, claim: str, climbs: dict[int, Climb], part: Objective, 
         ]
         summary += f". Order in η: {', '.join(seen)}." if seen else "." if sized else ", which is zero."
     exhibits = [_plot(*next(iter(climbs.items())), places, symbols)] if run.effort.illustrate else []
-    # Floats cannot always resolve a limit, and the other strengths still answer for such a trainer.
+    # Rounding may hide the limits of a trainer in floats. The other bounds still check it, so this claim is
+    # not required.
     required, suspect = run.trajectory is None, bool(off) and not confirm
     return Finding(claim, run.subject, verdict, summary, evidence, exhibits, required, suspect=suspect)
 

@@ -32,7 +32,7 @@ def factors(values: Constants) -> dict[str, float]:
 
 @own_settings()
 def shown(values: Constants) -> dict[str, Any]:
-    """Numbers, or text for those that overflow a double."""
+    """The constants as numbers, or as text where they overflow a double."""
     return {
         name: number if math.isfinite(number) else arb(getattr(values, name)).str(6, radius=False)
         for name, number in factors(values).items()
@@ -40,7 +40,7 @@ def shown(values: Constants) -> dict[str, Any]:
 
 
 def lemma_claims(case: Case) -> list[str]:
-    """Those that exist for this kind of run."""
+    """The claims on the lemmas that exist for this kind of run."""
     measured = inequalities_of(case)
     return [
         *(c for c in LEMMAS if c in measured or c.endswith("exact")),
@@ -58,7 +58,7 @@ def lemma_findings(run: Sweep, *, confirm: bool = True) -> list[Finding]:
     exact = {finding.claim: finding for finding in exact_findings(run, confirm=confirm)} if rerun else {}
 
     def on(claim: str) -> Finding:
-        # The limits have the premises of the bounds.
+        # An `exact` claim has the same premises as the `local` one.
         premise = unmet_premise(measured[claim.replace("exact", "local")][-1], case)
         if claim in measured and premise in (None, PERMUTATION):
             finding = _annotated(
@@ -105,7 +105,7 @@ def _annotated(finding: Finding, run: Sweep, bounds: dict[str, float], values: d
 
 
 def _outside_premise(finding: Finding, run: Sweep, premise: Premise) -> Finding:
-    """What was measured is shown, and is no verdict on the lemma."""
+    """The finding as `skipped`, with what was measured, since the lemma's premise is not met."""
     why = premise.unmet
     if broken := finding.evidence["broken_cycles"]:
         why += f" Its bound fails on {broken:,} of {counted(run.tally.cycles, 'cycle')}."

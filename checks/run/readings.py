@@ -20,7 +20,7 @@ from backproof.theory.formulas.arithmetic import FLOAT64, Array, arb_numbers
 from backproof.theory.formulas.intervals import EPSILON
 from backproof.theory.lemmas.sides import Sides
 
-# What floats are taken to lose, relative to the sides and absolutely. They only choose the cycles for Arb.
+# The rounding error assumed in floats, relative and absolute. It only chooses which cycles Arb recomputes.
 _RELATIVE_NOISE, _NOISE = 1e-11, 1e-13
 # Cycles of up to this many numbers are kept, for the next inequality.
 _KEPT_NUMBERS = 20_000
@@ -74,7 +74,7 @@ class Reader:
         self._kept: dict[tuple[int, float, int, int], Cycle] = {}
 
     def starts(self, cycles: Iterable[int], ball: float) -> Iterator[Start]:
-        """Of these cycles, for as long as ‖w‖ stays within `ball`."""
+        """The `Start` of each of these cycles, for as long as ‖w‖ stays within `ball`."""
         trainer, weights, done = self._compiled or own_trainer(self.case), self.case.start, 0
         for m in sorted(cycles):
             for plan in plans(self.case, done, m - done):
@@ -111,7 +111,8 @@ class Reader:
     def _cycle(self, start: Start, shrink: float, floats: Floats) -> Cycle:
         case, numbers, (m, weights, state, rate, order) = self.case, floats.numbers, start
         if state and shrink != 1:
-            # The state may hold earlier steps, which must shrink with this one. So all of the run does.
+            # The rule's state may hold earlier steps, which must shrink too. So the whole run is repeated at
+            # smaller rates.
             trainer, weights = OnArrays(case, None, numbers), numbers.array(floats.nudged(case.start))
             for rates, orders in plans(case, 0, m):
                 weights = trainer.train(weights, numbers.array(floats.nudged(rates * shrink)), orders)

@@ -16,11 +16,11 @@ _STORED_NUMBERS = 1e7
 
 @dataclass(frozen=True)
 class Sampling:
-    """Up to `screened` cycles are read in floats, for about `seconds` as the count of operations has it.
+    """How many cycles of a run a user's lemma is read on.
 
-    Of those, `precise` are read in Arb, and `ladders` at shrinking rates. With `any_rate` the inequality is
-    about every rate and not this run's alone, so that it may fail there too. The run ends where ‖w‖ passes
-    `ball` times 1 + ‖w_0‖.
+    Up to `screened` are read in floats, for about `seconds`, as estimated from a count of operations. Of
+    those, `precise` are read in Arb, and `ladders` at shrinking rates. With `any_rate` the lemma claims to
+    hold at every rate, and is tried at others too. The run ends where ‖w‖ passes `ball` times 1 + ‖w_0‖.
     """
 
     screened: int = 2000
@@ -54,5 +54,5 @@ class Run:
 
 
 def affordable_cycles(case: Case) -> int:
-    """How many Arb can take as a matter of course."""
+    """How many cycles Arb can recompute within its routine budget."""
     return int(_ARB_WORK // (step_work(case.objective) * case.objective.samples))

@@ -75,7 +75,10 @@ class Sums:
 
 
 class Tally:
-    """A score is (observed − allowance) ÷ bound: above 1, or the paper's constant, it is a violation."""
+    """The extremes and counts of a run so far.
+
+    A score is (observed − allowance) ÷ bound. Above 1, or above the paper's constant, it is a violation.
+    """
 
     def __init__(self, cycles: int, columns: int) -> None:
         self.cycles, inequalities = 0, (columns - at.HEADER) // 4

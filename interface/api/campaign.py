@@ -169,7 +169,10 @@ def test(
 
 
 def _saved(finding: Finding, case: Case | None, save: Save, flags: Sequence[str]) -> Finding:
-    """With the case on which an accident happened. Shrinking it would cost a process, or a wait, a try."""
+    """The finding, with the case on which the trainer crashed or hung saved.
+
+    It is not shrunk, as each try would cost a new process or a long wait.
+    """
     if case is None:
         return finding
     path = save(f"worst-{digest(case)}.json", case, Examined([finding]))
