@@ -68,7 +68,7 @@ class Computed(Attack):
         )
 
     def violation(self, confirm: bool) -> tuple[str, dict[str, Any] | None] | None:
-        """It is always confirmed, since only Arb can tell a violation from the rounding of a user's floats."""
+        """It is always confirmed, as only Arb can tell a violation from the rounding of a user's floats."""
         return self.refutation or ((self.doubt, None) if self.doubt else None)
 
     def evidence(self) -> dict[str, Any]:
