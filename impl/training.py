@@ -117,15 +117,19 @@ class Layered:
         weights, buffer = (array[: self.net.weights].copy() for array in (self.own.weights, self.own.buffer))
         return weights, {"momentum_buffer": buffer} if self.case.momentum else {}
 
-    def train(self, weights: Array, rates: Array, orders: Array, path: Array = NO_PATH) -> Array:
+    def _follow(self, weights: Array, plan: Plan, path: Array) -> Array:
         self.resume(weights, self.state)
-        layered_passes.train(self.net, self.own, self.layout.plan(rates, orders), path)
+        layered_passes.train(self.net, self.own, plan, path)
         weights, self.state = self.reached()
         return weights
 
+    def train(self, weights: Array, rates: Array, orders: Array) -> Array:
+        return self._follow(weights, self.layout.plan(rates, orders), NO_PATH)
+
     def path(self, weights: Array, rates: Array, orders: Array) -> Array:
-        path = np.empty((len(rates) * self.layout.plan(rates, orders).steps, self.net.weights))
-        self.train(weights, rates, orders, path)
+        plan = self.layout.plan(rates, orders)
+        path = np.empty((len(rates) * plan.steps, self.net.weights))
+        self._follow(weights, plan, path)
         return path
 
     def gradient(self, weights: Array) -> Array:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from backproof.impl.backprop import Backprop
 from backproof.impl.case import Case
 from backproof.impl.training import OnArrays
 from backproof.theory.formulas.arithmetic import Arithmetic, Array
@@ -87,7 +88,7 @@ class Ladder:
         if not any(formula.switches for formula in objective.formulas):
             return False
         move = 4 * self.case.inertia.effective(rate) * np.linalg.norm(self.limits[0], axis=1).max()
-        forward, shift = OnArrays(self.case).backprop.forward(weights), np.zeros((objective.samples, 0))
+        forward, shift = Backprop(objective).forward(weights), np.zeros((objective.samples, 0))
         reaches: list[tuple[Formula, Array, Array]] = [
             (objective.penalty_shape, weights, np.full(weights.shape, move))
         ]
