@@ -247,3 +247,13 @@ def test_a_compiled_trainer_that_loses_digits(monkeypatch):
     run = check(deep_case()).run
     monkeypatch.setattr(Layered, "path", lambda *arguments, true=Layered.path: true(*arguments).round(10))
     assert precision_finding(run).verdict == "refuted"
+
+
+def test_a_fault_in_the_compiled_gradient_refutes_the_gradient_alone(monkeypatch):
+    monkeypatch.setattr(
+        Layered, "gradient", lambda *arguments, true=Layered.gradient: true(*arguments) * (1 + 1e-9)
+    )
+    checked = check(deep_case())
+    finding = gradient_finding(checked.run)
+    assert refuted([*checked.findings, finding, precision_finding(checked.run)]) == {"gradient"}
+    assert "compiled gradient" in finding.summary
