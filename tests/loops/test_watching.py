@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import random
+import sys
 import tracemalloc
 
 import numpy as np
@@ -175,19 +176,31 @@ def test_steps_are_still_seen_after_one_has_raised():
     assert watched(after_step=stumble).headline["Implementation"] == "right on 8 steps"
 
 
-def test_memory_does_not_grow_with_the_steps():
-    s, sizes = made(epochs=33), []
+def bytes_kept_per_step(**changes):
+    """A watch's growth in memory from step 528 to step 1,056, where its plots have equally many points."""
+    s, sizes = made(epochs=132, **changes), []
     with backproof.watch(s.model, s.optimizer, s.X, s.y):
-        train(s)
         tracemalloc.start()
-        for epochs in (33, 66):
-            s.epochs = epochs
-            train(s)
-            gc.collect()
-            sizes.append(tracemalloc.get_traced_memory()[0])
-        tracemalloc.stop()
-    # The plots' points come and go, and one step's record alone is larger than this.
-    assert (sizes[1] - sizes[0]) / (66 * 4) < 100
+        try:
+            for _ in range(2):
+                train(s)
+                # Python caches thousands of the attribute names that C code looks up, in slots that depend
+                # on their addresses. Left in, they add up to 80 bytes a step, by chance.
+                sys._clear_type_cache()
+                gc.collect()
+                sizes.append(tracemalloc.get_traced_memory()[0])
+        finally:
+            tracemalloc.stop()
+    return (sizes[1] - sizes[0]) / (s.steps / 2)
+
+
+def test_memory_does_not_grow_with_the_steps():
+    assert bytes_kept_per_step() < sys.getsizeof(0.0)
+
+
+def test_one_float_kept_for_each_step_counts_as_growth():
+    kept = []
+    assert bytes_kept_per_step(after_step=lambda s: kept.append(s.steps / 2)) > sys.getsizeof(0.0)
 
 
 def test_bad_arguments():
