@@ -34,8 +34,16 @@ class Differentiated:
     jumps: str | None = None
 
 
+def check_backward(ledger: Ledger, step: int, *parts: Differentiated) -> None:
+    """The step passes only if every part does, such as the model and the loss."""
+    errors = [error for part in parts if (error := _error(ledger, step, part)) is not None]
+    if len(errors) == len(parts):
+        ledger.holds(step, max(errors))
+
+
 @np.errstate(all="ignore")
-def check_backward(ledger: Ledger, step: int, model: Differentiated) -> None:
+def _error(ledger: Ledger, step: int, model: Differentiated) -> float | None:
+    """The error ÷ the error allowed, if the gradient is right. Otherwise None, and the ledger is told why."""
     random = np.random.default_rng(step)
     scales = {
         name: max(norm(w) / max(w.size, 1) ** 0.5, 0.01) * model.masks.get(name, 1.0)
@@ -43,7 +51,7 @@ def check_backward(ledger: Ledger, step: int, model: Differentiated) -> None:
     }
     joint = _all_at_once(model, scales, random)
     if joint.verdict == Verdict.OBSERVED and joint.error < _SCREEN:
-        return ledger.holds(step, joint.error / TOLERANCE)
+        return joint.error / TOLERANCE
 
     def gradient(weights: NamedArrays) -> NamedArrays:
         return model.slopes if weights is model.weights else model.gradient(weights)
@@ -55,7 +63,8 @@ def check_backward(ledger: Ledger, step: int, model: Differentiated) -> None:
             model.forward, gradient, model.weights, random, names=[name], scales=scales
         )[name]
         if found.verdict == Verdict.REFUTED:
-            return _report(ledger, step, model, name, right, found)
+            _report(ledger, step, model, name, right, found)
+            return None
         if found.verdict == Verdict.UNDECIDED:
             ledger.unseen = (
                 f"The forward pass is too irregular in {name} for finite differences to measure its slope."
@@ -63,7 +72,7 @@ def check_backward(ledger: Ledger, step: int, model: Differentiated) -> None:
             return None
         errors.append(found.error / max(TOLERANCE, 10 * found.noise if found.noise > 0 else 0))
         right = name
-    return ledger.holds(step, min(max(errors), 1))
+    return min(max(errors), 1)
 
 
 def _all_at_once(

@@ -1,6 +1,18 @@
 """PyTorch loops with one fault each: the changes to the plain loop, the claim that fails, and its words."""
 
-from loops.sound_loops import NOISY, REGRESSION, TOKENS, Stream, binary, focal, penalised, scheduled, step_on
+from loops.sound_loops import (
+    NOISY,
+    ORTHOGONAL,
+    REGRESSION,
+    TOKENS,
+    Stream,
+    binary,
+    focal,
+    orthogonal,
+    penalised,
+    scheduled,
+    step_on,
+)
 from loops.torch_kit import (
     F,
     Net,
@@ -140,6 +152,10 @@ FAULTY = {
         "a penalty that is not stated": (
             {"prepare": setting(loss=penalised), "stated": {"loss": F.cross_entropy}},
             "no such term",
+        ),
+        "a cancelling penalty is 1% heavier than stated": (
+            ORTHOGONAL | {"stated": lambda s: {"loss": orthogonal(9.9)(s)}},
+            "0.weight",
         ),
         "a stated penalty is missing": ({"stated": lambda s: {"loss": penalised(s)}}, "stated loss"),
         "broadcast": (FLAT, "broadcasts an output of shape (6, 1) against a target of shape (6,)"),

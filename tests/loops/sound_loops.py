@@ -186,6 +186,37 @@ def penalised(s):
     )
 
 
+def orthogonal(weight):
+    """A penalty that starts at its minimum, where its gradient is all rounding error."""
+
+    def penalised(s):
+        def loss(output, y):
+            W = s.model[0].weight
+            return F.cross_entropy(output, y) + weight * (W.T @ W - torch.eye(5)).square().sum()
+
+        return loss
+
+    return penalised
+
+
+def orthogonal_start():
+    model = mlp()
+    nn.init.orthogonal_(model[0].weight)
+    return model
+
+
+ORTHOGONAL = {
+    "model": orthogonal_start,
+    "prepare": setting(loss=orthogonal(10)),
+    "stated": lambda s: {"loss": s.loss},
+}
+
+
+def masking(value):
+    mask = torch.tensor([False, False, False, True])
+    return lambda: mlp(outputs=4).append(Net(lambda _, x: x.masked_fill(mask, value)))
+
+
 def focal(output, y):
     terms = F.cross_entropy(output, y, reduction="none")
     return ((1 - (-terms).exp()) ** 2 * terms).mean()
@@ -372,6 +403,9 @@ LOSSES = {
         )
     },
     "stated penalty": {"prepare": setting(loss=penalised), "stated": lambda s: {"loss": s.loss}},
+    "a stated penalty whose gradient cancels": ORTHOGONAL,
+    "a stated penalty whose gradient cancels, under autocast": ORTHOGONAL | BFLOAT16,
+    "logits masked by -inf": {"model": masking(-math.inf)},
     "stated focal loss": {"loss": focal, "stated": {"loss": focal}},
     "one sample without a batch axis": REGRESSION
     | {"batches": lambda s: zip(s.X, s.y, strict=True), "stated": {"loss": F.mse_loss}},

@@ -10,7 +10,6 @@ import torch
 
 from backproof.checks.loops.arrays import norm
 from backproof.checks.loops.backward import check_backward
-from backproof.checks.loops.ledger import Ledger
 from backproof.checks.loops.loop import Loop
 from backproof.checks.loops.step_gradients import StepGradients
 from backproof.frameworks.watching.patches import raised
@@ -121,6 +120,7 @@ def check_window(
             replayed = {
                 n: slopes[n] + loss.extra[n] if n in loss.extra else slopes[n] for n in judged if n in slopes
             }
+            noise = {name: size + loss.extra_noise.get(name, 0) for name, size in noise.items()}
             loop.gradients.step(replace(found, loss=loss.reading, replayed=replayed, noise=noise))
         if replay.failure:
             loop.backward.unseen = (
@@ -129,14 +129,8 @@ def check_window(
             )
         elif not loop.backward.fault and loop.plan.wants_differences():
             plain = not replay.strays and (loss.direct or all(len(each) == 1 for each in loss.cotangents))
-            if loss.function:
-                check_backward(of_loss := Ledger(loop.backward.claim), loop.steps, loss.function)
-                loop.backward.fault, loop.backward.doubt = of_loss.fault, loop.backward.doubt or of_loss.doubt
-            check_backward(
-                loop.backward,
-                loop.steps,
-                replay.differentiated(loss.cotangents, slopes if plain else None, listed),
-            )
+            of_model = replay.differentiated(loss.cotangents, slopes if plain else None, listed)
+            check_backward(loop.backward, loop.steps, *filter(None, [loss.function, of_model]))
     return replay.operators
 
 

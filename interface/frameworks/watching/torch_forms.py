@@ -86,10 +86,10 @@ def precision(output: Any) -> float:
     return max(epsilon(output), EPSILONS["float32"])
 
 
-def shaken(output: Any) -> Any:
-    """The output in float64, with its entries moved by one rounding, alternately down and up."""
+def shaken(output: Any, eps: float = 0) -> Any:
+    """In float64, with its entries moved alternately down and up by one rounding, or by `eps` if more."""
     signs = torch.arange(output.numel(), device=output.device).reshape(output.shape) % 2 * 2 - 1
-    return widened(output) * (1 + precision(output) * signs.double())
+    return widened(output) * (1 + max(precision(output), eps) * signs.double())
 
 
 def fit_form(form: Form, output: Any, found: Any) -> Fit:

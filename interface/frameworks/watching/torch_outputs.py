@@ -25,14 +25,16 @@ class StepLoss:
     """A step's loss, and for each pass the `cotangents` (gradients at its outputs) to replay it with.
 
     `direct` says that the cotangents come from the stated loss, and were not observed in the loop. `extra` is
-    the gradient of the stated loss's penalty on the weights. `function` is the stated loss, if it has a
-    hand-written backward pass to check. `unseen` says why this step cannot be checked.
+    the gradient of the stated loss's penalty on the weights, and `extra_noise` is its rounding error.
+    `function` is the stated loss, if it has a hand-written backward pass to check. `unseen` says why this
+    step cannot be checked.
     """
 
     reading: LossReading
     cotangents: list[Cotangents]
     direct: bool = False
     extra: NamedArrays = field(default_factory=dict)
+    extra_noise: dict[str, float] = field(default_factory=dict)
     function: Differentiated | None = None
     unseen: str | None = None
 

@@ -1,6 +1,6 @@
 """The forward passes of one step, run again: in the loop's own dtype, in float64, and at other weights."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_flatten
 from backproof.checks.differences import NamedArrays
 from backproof.checks.loops.arrays import norm
 from backproof.checks.loops.backward import Differentiated
+from backproof.frameworks.watching.torch_graph import advice_on, handwritten_nodes
 from backproof.frameworks.watching.torch_modes import PADDING, Drawing, Draws, Float64
 from backproof.frameworks.watching.torch_state import (
     Attributes,
@@ -30,6 +31,8 @@ Cotangents = dict[int, Any]
 _JUMPS = ("round", "floor", "ceil", "trunc", "sign", "argmax", "argmin", "bucketize", "fake_quantize")
 # If a float64 replay's outputs differ from the loop's by more than this fraction, it computed something else.
 _ANOTHER_PATH = 0.2
+# An output at least this large is taken for a masked logit.
+MASKED = 1e8
 
 
 class NotRepeatable(Exception):
@@ -102,7 +105,7 @@ class Replay:
         self.strays = False
         self.failure: Exception | None = None
         self._draws: list[Draws] = [[] for _ in calls]
-        self._functions: list[str] = []
+        self._advice = ""
 
     def leaves(self, weights: Mapping[str, Any] | None) -> dict[str, Any]:
         """Parameters to stand in for the model's: in float64 at these weights, or else copies."""
@@ -183,28 +186,30 @@ class Replay:
 
         def leaves_at(point: NamedArrays) -> dict[str, Any]:
             return self.leaves(
-                self.weights | {name: _like(x, self.weights[name]) for name, x in point.items()}
+                self.weights | {name: like(x, self.weights[name]) for name, x in point.items()}
             )
 
         def forward(point: NamedArrays) -> float:
             leaves, total = leaves_at(point), 0.0
             for i, each in enumerate(cotangents):
                 with self._running(i, leaves, Float64(self._draws[i])) as found:
-                    total += sum(float((found[j].detach() * x.conj()).real.sum()) for j, x in each.items())
+                    # A logit that is masked with −∞ has a cotangent of 0, and adds nothing.
+                    terms = (found[j].detach().where(x != 0, 0) * x.conj() for j, x in each.items())
+                    total += sum(float(term.real.sum()) for term in terms)
             return total
 
         def gradient(point: NamedArrays) -> NamedArrays:
             leaves = leaves_at(point)
             for i, each in enumerate(cotangents):
                 with self._running(i, leaves, Float64(self._draws[i], padding=True)) as found:
-                    self._functions = own_functions([found[place] for place in each])
+                    self._advice = advice_on(handwritten_nodes(found[place] for place in each))
                     _backward(found, each, direct=True)
             return self._slopes(leaves, 1)
 
         def suspects() -> str:
             gradient(point)
-            if self._functions:
-                return f"look at {' and '.join(f'{name}.backward' for name in self._functions)}"
+            if self._advice:
+                return self._advice
             if any(call.is_random for call in self.calls):
                 return "look for detach() or .data, or a checkpoint that does not preserve the random state"
             return "look for detach(), .data or no_grad() in the forward pass, or a backward hook"
@@ -212,7 +217,7 @@ class Replay:
         point = {
             name: as_array(self.weights[name]) for name in self.trained if id(self.parameters[name]) in listed
         }
-        jumps = next((name for name in sorted(self.operators) if name.startswith(_JUMPS)), None)
+        jumps = jump_among(self.operators)
         return Differentiated(forward, gradient, point, slopes or gradient(point), masks, suspects, jumps)
 
     def _masks(self) -> dict[str, Any]:
@@ -283,20 +288,9 @@ def undisturbed(parameters: Sequence[Any]) -> Iterator[None]:
         yield
 
 
-def graph_of(outputs: Sequence[Any]) -> set[Any]:
-    """The nodes of autograd that these tensors were computed with."""
-    nodes, waiting = set(), [output.grad_fn for output in outputs]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in nodes:
-            nodes.add(node)
-            waiting += [following for following, _ in node.next_functions]
-    return nodes
-
-
-def own_functions(outputs: Sequence[Any]) -> list[str]:
-    """The names of the hand-written autograd Functions that these tensors were computed with."""
-    classes = {kind for node in graph_of(outputs) if (kind := getattr(node, "_forward_cls", None))}
-    return sorted(kind.__name__ for kind in classes if not kind.__module__.startswith("torch."))
+def jump_among(operators: Iterable[str]) -> str | None:
+    """One of these operators that is piecewise constant, if there is any."""
+    return min((name for name in operators if name.startswith(_JUMPS)), default=None)
 
 
 def _backward(outputs: Sequence[Any], cotangents: Cotangents, *, direct: bool) -> None:
@@ -313,10 +307,11 @@ def _distance(tensors: Sequence[Any], others: Sequence[Any] | None = None) -> fl
     for i, tensor in enumerate(tensors):
         first = as_array(tensor).astype(np.float64)
         gap = first if others is None else first - as_array(others[i])
-        total += norm(np.where(np.abs(first) < 1e8, gap, 0)) ** 2
+        total += norm(np.where(np.abs(first) < MASKED, gap, 0)) ** 2
     return float(total**0.5)
 
 
-def _like(array: Any, tensor: Any) -> Any:
+def like(array: Any, tensor: Any) -> Any:
+    """The reverse of `as_array`, for a tensor that is real or complex as this one is."""
     converted = torch.from_numpy(np.asarray(array))
     return torch.view_as_complex(converted) if tensor.is_complex() else converted

@@ -1,22 +1,31 @@
 """Setting a step's loss against one that the user states as a function."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf, isclose
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from backproof.checks.differences import NamedArrays
-from backproof.checks.loops.backward import Differentiated
+from backproof.checks.loops.arrays import norm
 from backproof.checks.loops.loss import ROUGH, LossReading, unequal
 from backproof.frameworks.watching.patches import raised
 from backproof.frameworks.watching.torch_forms import Fit, fit, precision, shaken
+from backproof.frameworks.watching.torch_loss_backward import LossFunction
 from backproof.frameworks.watching.torch_modes import Float64
 from backproof.frameworks.watching.torch_outputs import UNPAIRED, StepLoss, StepOutputs
-from backproof.frameworks.watching.torch_replay import Cotangents, Replay, own_functions
+from backproof.frameworks.watching.torch_replay import Cotangents, Replay, jump_among
 from backproof.frameworks.watching.torch_state import Attributes, as_array, widened
 from backproof.theory.errors import InputError
+
+
+class _Slopes(NamedTuple):
+    """The stated loss at some `outputs`, and its gradient at them (`due`) and at the weights (`extra`)."""
+
+    value: Any
+    outputs: list[list[Any]]
+    due: list[Cotangents]
+    extra: NamedArrays
 
 
 class StatedFunction:
@@ -80,13 +89,16 @@ class StatedFunction:
             and bool(self.step.single_outputs)
         )
         leaves, target = replay.leaves(replay.weights), _joined(targets, stack=False)
+        operators: set[str] = set()
 
-        def evaluated(outputs: Sequence[Sequence[Any]]) -> Any:
+        def evaluated(outputs: Sequence[Sequence[Any]], weights: Mapping[str, Any]) -> Any:
             output = call.assemble([_joined(parts, stack=alone) for parts in zip(*outputs, strict=True)])
-            with Attributes(model).installed(replay.converter(leaves, wide=True)), Float64():
-                return function(output, target).reshape(())
+            with Attributes(model).installed(replay.converter(weights, wide=True)), Float64() as mode:
+                value = function(output, target).reshape(())
+            operators.update(mode.operators)
+            return value
 
-        def slopes(convert: Any) -> tuple[Any, list[Cotangents], NamedArrays]:
+        def slopes(convert: Any, weights: Mapping[str, Any]) -> _Slopes:
             outputs = [
                 [
                     convert(x).clone().requires_grad_() if x is not None and x.is_floating_point() else x
@@ -100,33 +112,37 @@ class StatedFunction:
                 for i, x in enumerate(each)
                 if x is not None and x.requires_grad
             ]
-            value = evaluated(outputs)
-            sources = [outputs[k][i] for k, i in places] + [leaves[name] for name in replay.trained]
+            value = evaluated(outputs, weights)
+            sources = [outputs[k][i] for k, i in places] + [weights[name] for name in replay.trained]
             with Float64():
                 found = torch.autograd.grad(value, sources, allow_unused=True)
             due: list[Cotangents] = [{} for _ in outputs]
             for (k, i), x in zip(places, found, strict=False):
                 due[k] |= {} if x is None else {i: x}
             extra = zip(replay.trained, found[len(places) :], strict=True)
-            return value, due, {name: as_array(x) for name, x in extra if x is not None}
+            return _Slopes(value, outputs, due, {name: as_array(x) for name, x in extra if x is not None})
 
-        (value, due, extra), (_, others, _) = slopes(widened), slopes(shaken)
-        loss = self._compared(float(value.detach()), due, others)
+        value, outputs, due, extra = slopes(widened, leaves)
+        eps = max(precision(own[i]) for own, each in zip(self.step.outputs, due, strict=True) for i in each)
+        # A penalty's gradient may cancel, as that of ‖WᵀW − I‖² does, so its rounding error is measured too.
+        # Under autocast it may be computed in the outputs' dtype.
+        moved = {name: torch.nn.Parameter(shaken(replay.parameters[name].detach(), eps)) for name in extra}
+        other = slopes(shaken, leaves | moved)
+        loss = self._compared(float(value.detach()), due, other.due, eps)
         factor = 1 / loss.reading.factors[0]
         loss.extra = {name: x * factor for name, x in extra.items()}
-        if (functions := own_functions([value])) and len(due) == 1 == len(due[0]):
-            loss.function = _as_function(evaluated, self.step.outputs[0], min(due[0]), functions)
+        loss.extra_noise = {name: norm((other.extra.get(name, x) - x) * factor) for name, x in extra.items()}
+        loss.function = LossFunction(evaluated, outputs, leaves, value).differentiated(jump_among(operators))
         return loss
 
-    def _compared(self, value: float, due: list[Cotangents], others: list[Cotangents]) -> StepLoss:
+    def _compared(
+        self, value: float, due: list[Cotangents], others: list[Cotangents], eps: float
+    ) -> StepLoss:
         """Compare the gradients of the loop's loss and of the stated loss at the model's outputs.
 
         They may differ there and still agree at the parameters, so a mismatch is left for the replay to
         judge.
         """
-        eps = max(
-            precision(outputs[i]) for outputs, each in zip(self.step.outputs, due, strict=True) for i in each
-        )
         fits = [
             fit(
                 list(map(found.get, each)),
@@ -175,27 +191,3 @@ def _joined(parts: Sequence[Any], *, stack: bool) -> Any:
     if type(first) in (list, tuple):
         return type(first)(_joined(each, stack=stack) for each in zip(*parts, strict=True))
     return first if len(parts) == 1 else None
-
-
-def _as_function(
-    evaluated: Any, outputs: Sequence[Any], place: int, functions: Sequence[str]
-) -> Differentiated:
-    """The stated loss, as a function of the model's output."""
-    name = "the loss"
-
-    def value_at(point: NamedArrays) -> tuple[Any, Any]:
-        output = torch.tensor(point[name], device=outputs[place].device, requires_grad=True)
-        return evaluated([[*outputs[:place], output, *outputs[place + 1 :]]]), output
-
-    def gradient(point: NamedArrays) -> NamedArrays:
-        return {name: as_array(torch.autograd.grad(*value_at(point))[0])}
-
-    start = {name: as_array(outputs[place]).astype(np.float64)}
-    suspects = f"look at {' and '.join(f'{each}.backward' for each in functions)}"
-    return Differentiated(
-        lambda point: float(value_at(point)[0].detach()),
-        gradient,
-        start,
-        gradient(start),
-        suspects=lambda: suspects,
-    )
