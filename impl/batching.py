@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,13 @@ class Order(StrEnum):
 
 
 METHODS = (*map(str, Order), "batch")
+
+
+class Tail(NamedTuple):
+    """The last `samples` of a cycle, each of which counts `share` times."""
+
+    samples: int
+    share: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +79,18 @@ class Batching:
         """K, the number of steps in a cycle."""
         return -(-(samples if self.given is None else self.given.shape[1]) // (self.size or samples))
 
+    def weighted_tail(self, visited: int) -> Tail:
+        """The samples that count more than once in a cycle of this many: a short batch, under `mean`."""
+        size = self.size or visited
+        count = visited % size if self.mean else 0
+        return Tail(count, size / count if count else 1.0)
+
     def batches(self, order: Array) -> list[Batch]:
         """The batch of each step of one cycle."""
         size = self.size or len(order)
         batches = [Batch(order[start : start + size]) for start in range(0, len(order), size)]
-        if self.mean and (short := len(order) % size):
-            batches[-1] = Batch(batches[-1].rows, np.full((short, 1), size / short))
+        if (tail := self.weighted_tail(len(order))).samples:
+            batches[-1] = Batch(batches[-1].rows, np.full((tail.samples, 1), tail.share))
         return batches
 
     def table(self, orders: Array) -> Batch:
@@ -87,7 +101,7 @@ class Batching:
             return Batch(orders.reshape(*orders.shape[:-1], -1, size))
         places = np.arange(visited + size - short).reshape(-1, size)
         shares = (places < visited)[..., None].astype(float)
-        shares[-1] *= size / short if self.mean else 1
+        shares[-1] *= self.weighted_tail(visited).share
         rows = orders.take(places, axis=-1, mode="wrap")
         return Batch(rows, np.broadcast_to(shares, (*rows.shape, 1)))
 

@@ -11,7 +11,7 @@ from backproof.impl.compiled.workspace import workspace
 from backproof.impl.rules import State
 from backproof.impl.training import NO_PATH, Compiled
 from backproof.impl.trajectory import Stretch
-from backproof.theory.analysis.cells import Cells, cells
+from backproof.theory.analysis.cells import SupTable
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.intervals import EPSILON
 
@@ -34,11 +34,11 @@ class CompiledMeter:
     columns = at.column(at.DELTA_OFF_CENTRE, 0)
 
     def __init__(self, case: Case, bits: int, *, smooth: bool = True, full_cycles: int = 0) -> None:
-        self.case, self.bits, self.smooth, self.full_cycles = case, bits, smooth, full_cycles
+        self.case, self.full_cycles = case, full_cycles
         self.trainer = Compiled(case)
         self.layout = self.trainer.layout
         self.buffers = workspace(self.layout), self.trainer.point, self.layout.point()
-        self.tables = self._tables(0, 0)
+        self._g, self._f = SupTable(case.g, bits, smooth), SupTable(case.f, bits, smooth)
 
     def measure(self, stretch: Stretch) -> Measured:
         rows, path = np.empty((len(stretch.rates), self.columns)), self._packed(stretch.paths)
@@ -46,10 +46,10 @@ class CompiledMeter:
         while True:
             weights = self.layout.pack(stretch.start)
             run = (weights, *plan, path, stretch.eps, EPSILON, self.full_cycles - stretch.first, rows)
-            arguments: tuple[Any, ...] = (self.trainer.net, *self.tables, *self.buffers, *run)
+            arguments: tuple[Any, ...] = (self.trainer.net, self._g.cells, self._f.cells, *self.buffers, *run)
             measure(*arguments)
             bounded = np.isfinite(rows[:, at.LIPSCHITZ] + rows[:, at.column(at.LOCAL_DELTA, at.BOUND)])
-            if bounded.all() or not self._extend_tables(rows):
+            if bounded.all() or not self._grow_tables(rows):
                 break
         # A range that no table could bound leaves the whole cycle unchecked.
         rows[~np.isfinite(rows[:, at.LIPSCHITZ]), at.column(0, at.ALLOWANCE) :: 4] = np.inf
@@ -62,13 +62,6 @@ class CompiledMeter:
         packed[..., self.layout.places] = paths
         return packed.ravel()
 
-    def _tables(self, g_reach: float, f_reach: float) -> tuple[Cells, Cells]:
-        g = cells(self.case.g, g_reach, self.bits, smooth=self.smooth)
-        return g, cells(self.case.f, f_reach, self.bits, smooth=self.smooth)
-
-    def _extend_tables(self, rows: Array) -> bool:
-        """Whether some range fell outside a table, which has now grown."""
-        old, reaches = self.tables, rows[:, [at.G_REACH, at.F_REACH]]
-        wanted = 2 * reaches.max(axis=0, where=np.isfinite(reaches), initial=0)
-        self.tables = self._tables(max(wanted[0], old[0].reach / 2), max(wanted[1], old[1].reach / 2))
-        return any(new.half > before.half for new, before in zip(self.tables, old, strict=True))
+    def _grow_tables(self, rows: Array) -> bool:
+        """Whether a table has grown. The 2 is a margin, as the rows leave out what the forms read."""
+        return self._g.grow(2 * rows[:, at.G_REACH]) | self._f.grow(2 * rows[:, at.F_REACH])

@@ -58,7 +58,7 @@ class Entry(Generic[P]):
     @property
     def is_ready(self) -> bool:
         """Whether a call would need no compiling."""
-        return "_native" in vars(self) or self._stored() is not None
+        return "_native" in vars(self) or self._stored is not None
 
     @cached_property
     def _arguments(self) -> BlockType:
@@ -68,7 +68,7 @@ class Entry(Generic[P]):
 
     @cached_property
     def _native(self) -> Any:
-        code = self._stored()
+        code = self._stored
         if code is None:
             code = machine_code(self._function, self._arguments)
             # With a full disk, the next process compiles again.
@@ -84,6 +84,7 @@ class Entry(Generic[P]):
         native.engine = engine
         return native
 
+    @cached_property
     def _stored(self) -> bytes | None:
         """The code in the cache. A damaged file would crash the process, so each starts with a checksum."""
         with suppress(OSError):

@@ -133,10 +133,9 @@ class Layout:
 
     def plan(self, rates: Array, orders: Array) -> Plan:
         batching, visited = self.case.batching, orders.shape[1]
-        size = batching.size or visited
-        short = visited % size if batching.mean else 0
+        size, tail = batching.size or visited, batching.weighted_tail(visited)
         arrays = np.ascontiguousarray(rates, np.float64), np.ascontiguousarray(orders, np.int64)
-        return Plan(*arrays, size, -(-visited // size), visited - short, size / short if short else 1.0)
+        return Plan(*arrays, size, -(-visited // size), visited - tail.samples, tail.share)
 
     def of_weights(self, values: Array | float = 0.0) -> Array:
         (padded,) = aligned(whole_lanes(self.case.objective.size))

@@ -10,11 +10,11 @@ from backproof.impl.compiled import rows as at
 from backproof.impl.layered.forms import Scratch, Tables
 from backproof.impl.layered.measure import Given, Readings, Workspace, measure
 from backproof.impl.layered.noise import Sups, rounding_noise
-from backproof.impl.layered.tables import SupTable
 from backproof.impl.measuring import Measured
 from backproof.impl.precision import smallest_normal
 from backproof.impl.training import NO_PATH, Layered
 from backproof.impl.trajectory import Stretch, recovered
+from backproof.theory.analysis.cells import SupTable
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.formulas.intervals import EPSILON
 from backproof.theory.objective import HALF_SQUARE
@@ -46,7 +46,7 @@ class LayeredMeter:
         )
         self._sups, layout, batching = Sups(g, f, loss, penalty), self.trainer.layout, case.batching
         visited = objective.samples if batching.given is None else batching.given.shape[1]
-        uneven = visited != objective.samples or (batching.mean and visited % self._batch)
+        uneven = visited != objective.samples or batching.weighted_tail(visited).samples
         everything = np.arange(0 if uneven and batching.order != Order.RANDOM else objective.samples)
         scratch = Scratch(*(layout.of_units() for _ in Scratch._fields))
         fixed = self.trainer.own, layout.station(), scratch, everything, np.zeros(1, np.int64)

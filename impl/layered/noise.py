@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from backproof.impl.layered.measure import Readings
-from backproof.impl.layered.tables import SupTable
+from backproof.impl.layered.tables import range_sups
+from backproof.theory.analysis.cells import SupTable
 from backproof.theory.formulas.arithmetic import Array
 from backproof.theory.objective import Objective
 
@@ -45,7 +46,10 @@ def rounding_noise(objective: Objective, tables: Sups, met: Readings, radius: Ar
     frobenius = [_frobenius(block) + radius for block in blocks]
     spectral = [frobenius[0], *(_spectral_norm(block) + radius for block in blocks[1:])]
     layers = [tables.g] * len(objective.hidden) + [tables.f]
-    sups = [table.over(*ends) for table, *ends in zip(layers, met.below.T[1:], met.above.T[1:], strict=True)]
+    sups = [
+        range_sups(table, *ends)
+        for table, *ends in zip(layers, met.below.T[1:], met.above.T[1:], strict=True)
+    ]
     value_errors, z_errors, moves = [nothing], [], [nothing]
     for layer, own in enumerate(sups):
         summing = _roundings(widths[layer]) * frobenius[layer] * inputs[layer]
@@ -56,7 +60,7 @@ def rounding_noise(objective: Objective, tables: Sups, met: Readings, radius: Ar
     outputs = widths[-1] ** 0.5
     residual = value_errors[-1] + outputs * (sups[-1].value + np.abs(objective.targets).max())
     if objective.loss.formula:
-        own = tables.loss.over(met.below[:, 0], met.above[:, 0])
+        own = range_sups(tables.loss, met.below[:, 0], met.above[:, 0])
         signal = own.bend * residual + outputs * own.noise
         error = after[-1] * residual + widths[-1] * (own.noise + own.value)
     else:
@@ -70,7 +74,7 @@ def rounding_noise(objective: Objective, tables: Sups, met: Readings, radius: Ar
         signal = spectral[layer] * signal + _roundings(widths[layer + 1]) * frobenius[layer] * size
     if objective.penalty:
         reach = np.abs(met.start).max(axis=1) + radius
-        own = tables.penalty.over(reach, reach)
+        own = range_sups(tables.penalty, reach, reach)
         each = own.noise + _roundings(batch) * (own.value + own.slope)
         gradient = gradient + objective.penalty * objective.size**0.5 * (each + own.bend * reach)
         error = error + objective.penalty * objective.size * each

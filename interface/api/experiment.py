@@ -129,7 +129,9 @@ def build_case(data: TrainingSet, settings: Settings, rule: Rule = sgd) -> tuple
         rule=rule,
     )
     _check_size(case)
-    compile_loop(papers=case.is_papers, layered=not case.is_papers)
+    # Another rule is trained on arrays, and no meter follows it.
+    if rule is sgd:
+        compile_loop(papers=case.is_papers, layered=not case.is_papers)
     cycles = (
         default_cycles(case) if settings.cycles is None else whole("cycles", settings.cycles, 1, MAX_CYCLES)
     )

@@ -12,7 +12,6 @@ from backproof.checks.run import sweep as sweeping
 from backproof.checks.run.effort import THOROUGH
 from backproof.checks.run.inequalities import inequalities_of
 from backproof.checks.run.tally import Census, sides
-from backproof.impl import measuring
 from backproof.impl.batching import METHODS, Batching, Order
 from backproof.impl.compiled import rows as at
 from backproof.impl.cycle import Cycle, one_cycle
@@ -20,6 +19,7 @@ from backproof.impl.measuring import CompiledMeter
 from backproof.impl.trainers import record, reference
 from backproof.impl.training import Compiled, paths, train
 from backproof.impl.trajectory import Stretch
+from backproof.theory.analysis.cells import cells
 from backproof.theory.formulas.arithmetic import FLOAT64, mpmath_numbers
 from backproof.theory.formulas.catalogue import ACTIVATIONS
 from backproof.theory.formulas.expression import VARIABLE, Expr
@@ -118,7 +118,7 @@ def test_a_range_outside_the_table_extends_it():
         .measure(Stretch(0, case.start * 500, case.rates * 1e-6, case.orders, {}))
         .rows[0]
     )
-    assert row[at.G_REACH] > measuring.cells(case.g, 0, 6).reach
+    assert row[at.G_REACH] > cells(case.g, 0, 6).reach
     assert np.isfinite(row[at.LIPSCHITZ])
 
 

@@ -14,16 +14,16 @@ from backproof.checks.run.precision import precision_finding
 from backproof.checks.run.sweep import sweep
 from backproof.checks.run.tally import sides
 from backproof.checks.run.training import check_training
-from backproof.impl import measuring
 from backproof.impl.backprop import Backprop
 from backproof.impl.compiled import rows as at
 from backproof.impl.cycle import Cycle, one_cycle
 from backproof.impl.faults import FAULTS
-from backproof.impl.layered import layout, meter, tables
+from backproof.impl.layered import layout, meter
 from backproof.impl.measuring import CompiledMeter
 from backproof.impl.trainers import record, reference
 from backproof.impl.training import Layered, OnArrays, paths
 from backproof.impl.trajectory import Stretch
+from backproof.theory.analysis import cells
 from backproof.theory.formulas.arithmetic import FLOAT64, mpmath_numbers
 
 LOCAL, EXACT = {"lemma-4.4.local", "lemma-4.5.local"}, {"lemma-4.4.exact", "lemma-4.5.exact"}
@@ -209,8 +209,7 @@ def without_curvature(true):
 @pytest.mark.parametrize("trainer", [None, reference])
 @pytest.mark.parametrize("case", [STEEP, deep_case()], ids=["papers", "deep"])
 def test_a_meter_that_lacks_its_second_derivatives_is_doubted_and_refutes_nothing(case, trainer, monkeypatch):
-    for module in (measuring, tables):
-        monkeypatch.setattr(module, "cells", without_curvature(module.cells))
+    monkeypatch.setattr(cells, "cells", without_curvature(cells.cells))
     findings = check(case, trainer).findings
     assert [f for f in findings if f.suspect and f.unanswered]
     assert not refuted(findings)
@@ -224,8 +223,7 @@ def test_nor_does_a_second_bound_that_is_too_small_even_together_with_the_first(
         inequalities, "_norms", lambda vectors: np.linalg.norm(vectors.astype(float), axis=-1)
     )
     assert not [f for f in check(case).findings if f.failed or f.suspect]
-    for module in (measuring, tables):
-        monkeypatch.setattr(module, "cells", without_curvature(module.cells))
+    monkeypatch.setattr(cells, "cells", without_curvature(cells.cells))
     assert not refuted(check(case).findings)
 
 

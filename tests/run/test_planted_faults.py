@@ -14,13 +14,13 @@ from backproof.checks.run.effort import BRISK
 from backproof.checks.run.inequalities import inequalities_of
 from backproof.checks.run.precision import precision_finding
 from backproof.checks.run.training import check_training
-from backproof.impl import measuring
 from backproof.impl.backprop import Backprop, Signals
 from backproof.impl.compiled import rows as at
 from backproof.impl.faults import FAULTS
 from backproof.impl.trainers import record, reference
 from backproof.impl.training import Compiled, train
 from backproof.theory import gradients
+from backproof.theory.analysis import cells
 from backproof.theory.claims import LEMMAS
 from backproof.theory.formulas import formula as formulas
 from backproof.theory.formulas.derivative import derivative
@@ -89,11 +89,11 @@ def test_batch_ascent_breaks_the_descent_lemma():
 
 
 def test_a_lipschitz_constant_that_is_too_small_fails_equation_66_and_refutes_nothing(monkeypatch):
-    def shrunken(*arguments, true=measuring.cells, **options):
+    def shrunken(*arguments, true=cells.cells, **options):
         table = true(*arguments, **options)
         return table._replace(maxima=table.maxima / 10)
 
-    monkeypatch.setattr(measuring, "cells", shrunken)
+    monkeypatch.setattr(cells, "cells", shrunken)
     findings = check(small_case()).findings
     assert "equation-66" in {finding.claim for finding in findings if finding.unanswered}
     assert not refuted(findings)

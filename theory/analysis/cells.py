@@ -61,6 +61,21 @@ def cells(formula: Formula, reach: float, bits: int, *, smooth: bool = True, zoo
     return _table(formula, max(octaves + octaves % 2, _FEWEST_OCTAVES), bits, smooth, zoom)
 
 
+class SupTable:
+    """A formula's `cells`, which grow with the ranges that a run meets."""
+
+    def __init__(self, formula: Formula, bits: int, smooth: bool, zoom: float = 1.0) -> None:
+        self._formula, self._smooth = formula, smooth
+        self.cells = cells(formula, 0, bits, smooth=smooth, zoom=zoom)
+
+    def grow(self, reaches: Array) -> bool:
+        """Make room for the finite ones of these distances from 0. Returns whether the table has changed."""
+        old, reach = self.cells, np.max(reaches, where=np.isfinite(reaches), initial=0)
+        if reach >= old.reach:
+            self.cells = cells(self._formula, 2 * reach, old.bits, smooth=self._smooth, zoom=old.zoom)
+        return self.cells.half > old.half
+
+
 @lru_cache(maxsize=32)
 def _points(octaves: int, bits: int, zoom: float) -> Array:
     """The cells as intervals, and after them the points at which rounding is measured."""
