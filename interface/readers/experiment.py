@@ -10,6 +10,7 @@ from backproof.theory.errors import InputError, suggestion
 
 FORMAT = 1
 OUTPUTS = ("html", "json", "junit", "figures")
+_TABLES = (".csv", ".tsv", ".gz", ".parquet", ".pq", ".xlsx", ".xlsm")
 _TEXT, _WHOLE, _NUMBER, _TRUTH = (str,), (int,), (int, float), (bool,)
 _FILES = ("data", "save_trace", "failures", *OUTPUTS)
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -37,6 +38,11 @@ _WORDS = {
 
 def read_experiment(path: PathLike) -> dict[str, Any]:
     """The settings, named as the flags are. A relative path in it starts from the file's own folder."""
+    if Path(path).suffix.lower() in _TABLES:
+        raise InputError(
+            f"{path} is named as a table of data, and an experiment file in TOML is expected here. "
+            "Give a table as --data FILE --target COLUMN, or in Python as data= and target=."
+        )
     with opened(path, megabytes=1) as file:
         try:
             found = tomllib.loads(file.read())

@@ -73,6 +73,13 @@ def test_a_bad_experiment_is_refused(tmp_path, text, message):
         read_experiment(tmp_path / "e.toml")
 
 
+@pytest.mark.parametrize("name", ["iris.csv", "IRIS.CSV.GZ", "iris.xlsx"])
+def test_a_table_in_place_of_an_experiment_is_pointed_to_its_flag(command, tmp_path, name):
+    (tmp_path / name).write_text("a,y\n1,2\n")
+    status, _, error = command("verify", name)
+    assert (status, "--data FILE --target COLUMN" in error) == (2, True)
+
+
 def test_a_case_is_stored_to_the_last_bit(tmp_path):
     case = small_case("elu(t/3)", "sigmoid", biases=True, penalty=0.1)
     write_case(tmp_path / "case.json", StoredCase(case))
