@@ -212,6 +212,17 @@ ORTHOGONAL = {
 }
 
 
+def at_the_edge(penalty):
+    """A stated penalty on biases just below 1, where its domain ends within one rounding of bfloat16."""
+
+    def prepare(s):
+        nn.init.constant_(s.model[0].bias, 0.995)
+        s.loss = lambda output, y: F.cross_entropy(output, y) + penalty(s.model[0].bias).sum() / 100
+
+    slowly = optimizer(optim.SGD, 1e-4)
+    return {"prepare": prepare, "optimizer": slowly, "stated": lambda s: {"loss": s.loss}} | BFLOAT16
+
+
 def masking(value):
     mask = torch.tensor([False, False, False, True])
     return lambda: mlp(outputs=4).append(Net(lambda _, x: x.masked_fill(mask, value)))
@@ -405,6 +416,8 @@ LOSSES = {
     "stated penalty": {"prepare": setting(loss=penalised), "stated": lambda s: {"loss": s.loss}},
     "a stated penalty whose gradient cancels": ORTHOGONAL,
     "a stated penalty whose gradient cancels, under autocast": ORTHOGONAL | BFLOAT16,
+    "a stated penalty that is NaN nearby": at_the_edge(lambda b: (1 - b).sqrt()),
+    "a stated penalty that raises nearby": at_the_edge(lambda b: torch.distributions.Bernoulli(b).entropy()),
     "logits masked by -inf": {"model": masking(-math.inf)},
     "stated focal loss": {"loss": focal, "stated": {"loss": focal}},
     "one sample without a batch axis": REGRESSION

@@ -17,6 +17,10 @@ def on_the_output(s, part):
     return lambda output, y: F.cross_entropy(part(output), y)
 
 
+def with_one_hot_targets(s, part):
+    return lambda output, y: F.cross_entropy(part(output), F.one_hot(y, 3).argmax(1))
+
+
 def on_one_of_two(s, part):
     def loss(outputs, y):
         first, second = outputs
@@ -53,6 +57,7 @@ def complex_model():
 # The loss, the changes to the plain loop, and where a fault is reported.
 PLACES = {
     "the output": (on_the_output, {}, "the loss"),
+    "an argmax of the targets": (with_one_hot_targets, {}, "the loss"),
     "micro-batches": (on_the_output, {"step": accumulating(lambda a, b: len(a) / len(b), 4)}, "the loss"),
     "autocast": (on_the_output, BFLOAT16, "the loss"),
     "a GradScaler": (on_the_output, with_scaler(), "the loss"),
@@ -88,7 +93,9 @@ def test_a_right_backward_passes(place):
 
 @pytest.mark.parametrize("place", PLACES)
 def test_a_backward_that_is_one_percent_off_is_refuted(place):
-    finding = watched_with(double(2.02), place)["trainer.backward"]
+    report = watched_with(double(2.02), place)
+    assert [failure.claim for failure in report.failures] == ["trainer.backward"]
+    finding = report["trainer.backward"]
     assert (finding.verdict, finding.evidence["parameter"]) == ("refuted", PLACES[place][2])
     assert "Custom.backward" in finding.summary
 

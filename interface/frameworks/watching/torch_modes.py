@@ -45,18 +45,24 @@ class Float64(TorchDispatchMode):  # type: ignore[misc]
     """Runs code in float64, including its own casts and the tensors that it makes or holds.
 
     With `padding`, an embedding's padding row gets a gradient too, so that finite differences agree.
+
+    `operators` are all that have run. `on_trained` leaves out those that plainly act on fixed data, such as
+    the targets. Inside a Function's forward pass autograd is off and cannot tell, so there all count.
     """
 
     def __init__(self, draws: Draws | tuple[()] = (), *, padding: bool = False) -> None:
         super().__init__()
         self._draws, self._padding = list(reversed(draws)), padding
         self.operators: set[str] = set()
+        self.on_trained: set[str] = set()
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         name, aliased = _traits(operator)
         self.operators.add(name)
+        if not torch.is_grad_enabled() or any(getattr(arg, "requires_grad", False) for arg in args):
+            self.on_trained.add(name)
         if aliased and operator.is_view:
             return operator(*args, **(kwargs or {}))
         args = [*args[:aliased], *map(_wide, args[aliased:])]

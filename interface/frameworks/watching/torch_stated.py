@@ -1,7 +1,8 @@
 """Setting a step's loss against one that the user states as a function."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from math import inf, isclose
+from contextlib import suppress
+from math import inf, isclose, isfinite
 from typing import Any, NamedTuple
 
 import torch
@@ -95,7 +96,7 @@ class StatedFunction:
             output = call.assemble([_joined(parts, stack=alone) for parts in zip(*outputs, strict=True)])
             with Attributes(model).installed(replay.converter(weights, wide=True)), Float64() as mode:
                 value = function(output, target).reshape(())
-            operators.update(mode.operators)
+            operators.update(mode.on_trained)
             return value
 
         def slopes(convert: Any, weights: Mapping[str, Any]) -> _Slopes:
@@ -124,14 +125,17 @@ class StatedFunction:
 
         value, outputs, due, extra = slopes(widened, leaves)
         eps = max(precision(own[i]) for own, each in zip(self.step.outputs, due, strict=True) for i in each)
-        # A penalty's gradient may cancel, as that of ‖WᵀW − I‖² does, so its rounding error is measured too.
-        # Under autocast it may be computed in the outputs' dtype.
-        moved = {name: torch.nn.Parameter(shaken(replay.parameters[name].detach(), eps)) for name in extra}
-        other = slopes(shaken, leaves | moved)
-        loss = self._compared(float(value.detach()), due, other.due, eps)
+        loss = self._compared(float(value.detach()), due, slopes(shaken, leaves).due, eps)
         factor = 1 / loss.reading.factors[0]
         loss.extra = {name: x * factor for name, x in extra.items()}
-        loss.extra_noise = {name: norm((other.extra.get(name, x) - x) * factor) for name, x in extra.items()}
+        # A penalty's gradient may cancel, as that of ‖WᵀW − I‖² does, so its rounding error is measured too.
+        # Under autocast it may be computed in the outputs' dtype. Weights that are moved out of the penalty's
+        # domain measure nothing.
+        moved = {name: torch.nn.Parameter(shaken(replay.parameters[name].detach(), eps)) for name in extra}
+        with suppress(Exception):
+            for name, other in slopes(widened, leaves | moved).extra.items() if moved else ():
+                if isfinite(noise := norm(other * factor - loss.extra[name])):
+                    loss.extra_noise[name] = noise
         loss.function = LossFunction(evaluated, outputs, leaves, value).differentiated(jump_among(operators))
         return loss
 
