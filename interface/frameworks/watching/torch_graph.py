@@ -7,7 +7,7 @@ from typing import Any
 _CUSTOM_OPERATOR = "GeneratedBackwardFor_"
 
 
-def graph_of(roots: Iterable[Any]) -> set[Any]:
+def _graph_of(roots: Iterable[Any]) -> set[Any]:
     """These nodes of autograd, and all that they pass gradients on to."""
     nodes, waiting = set(), list(roots)
     while waiting:
@@ -17,9 +17,14 @@ def graph_of(roots: Iterable[Any]) -> set[Any]:
     return nodes
 
 
+def leaves_behind(roots: Iterable[Any]) -> set[int]:
+    """The ids of the tensors that get gradients through these nodes."""
+    return {id(node.variable) for node in _graph_of(roots) if hasattr(node, "variable")}
+
+
 def handwritten_nodes(outputs: Iterable[Any]) -> list[Any]:
     """The nodes behind these tensors whose backward pass is not PyTorch's own."""
-    return [node for node in graph_of(output.grad_fn for output in outputs) if _backward_name(node)]
+    return [node for node in _graph_of(output.grad_fn for output in outputs) if _backward_name(node)]
 
 
 def advice_on(nodes: Iterable[Any]) -> str:

@@ -10,7 +10,7 @@ import torch
 
 from backproof.checks.differences import NamedArrays
 from backproof.checks.loops.backward import Differentiated
-from backproof.frameworks.watching.torch_graph import advice_on, graph_of, handwritten_nodes
+from backproof.frameworks.watching.torch_graph import advice_on, handwritten_nodes, leaves_behind
 from backproof.frameworks.watching.torch_modes import Float64
 from backproof.frameworks.watching.torch_replay import MASKED, like
 from backproof.frameworks.watching.torch_state import as_array
@@ -32,7 +32,7 @@ class LossFunction:
     ) -> None:
         self._loss, self._outputs, self._weights = loss, outputs, weights
         self._nodes = handwritten_nodes([value])
-        reaching = {id(node.variable) for node in graph_of(self._nodes) if hasattr(node, "variable")}
+        reaching = leaves_behind(self._nodes)
         named = [*weights.items()] + [
             ("the loss" if len(each) == 1 else f"the loss of output {place}", output)
             for each in outputs

@@ -11,7 +11,7 @@ from torch._dynamo import OptimizedModule, trace_rules
 from backproof.checks.loops.loop import Loop
 from backproof.frameworks.watching.patches import Watcher
 from backproof.frameworks.watching.torch_data import TorchData
-from backproof.frameworks.watching.torch_graph import graph_of
+from backproof.frameworks.watching.torch_graph import leaves_behind
 from backproof.frameworks.watching.torch_replay import Call, ForwardPass, flattened
 from backproof.frameworks.watching.torch_setup import SetupCheck
 from backproof.frameworks.watching.torch_state import tensors_in
@@ -176,6 +176,5 @@ def _on_gradient(tensor: Any, hook: Any) -> None:
 
 
 def _leads_to(roots: Any, model: Any) -> bool:
-    ours = set(map(id, model.parameters()))
-    nodes = graph_of(root.grad_fn for root in tensors_in(roots))
-    return any(id(getattr(node, "variable", None)) in ours for node in nodes)
+    leaves = leaves_behind(root.grad_fn for root in tensors_in(roots))
+    return not leaves.isdisjoint(map(id, model.parameters()))
